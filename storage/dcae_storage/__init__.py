@@ -1,0 +1,1 @@
+"""The files: manifests, depth PNGs, the frame cache and the built-in scenes."""

@@ -1,0 +1,70 @@
+"""The frames of one split, as arrays in metres."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dcae_storage import codec
+from dcae_storage.cache import open_plane
+from dcae_storage.checks import spread
+from dcae_storage.manifest import INTRINSICS, Manifest
+from dcae_storage.planes import FilePlane, PlaneName
+from dcae_storage.work import SILENT, Progress
+
+
+class Frames:
+    """Reads the named planes and no others, so a label-free run cannot see ground truth.
+
+    With "truth" among them, only frames that have it are listed. `limit` keeps that many, evenly spaced.
+    `build_cache` packs the planes first; a pack that is already there serves either way.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        split: str,
+        planes: Sequence[PlaneName],
+        *,
+        limit: int | None = None,
+        build_cache: bool = False,
+        progress: Progress = SILENT,
+    ) -> None:
+        rows = manifest.rows(split)
+        listed = np.flatnonzero(rows["truth" if "truth" in planes else "sparse"].is_valid().to_numpy())
+        self._positions = listed[spread(len(listed), limit)]
+        self._keys = rows.select(["drive", "camera", "frame"])
+        self._sizes = np.stack([rows["height"].to_numpy(), rows["width"].to_numpy()], axis=1)
+        self._intrinsics = np.stack([rows[name].to_numpy() for name in INTRINSICS], axis=1)
+        self._scale = manifest.depth_scale
+        self._planes = {
+            name: open_plane(FilePlane(manifest, split, name), build=build_cache, progress=progress)
+            for name in planes
+        }
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def name(self, index: int) -> str:
+        key = self._keys.slice(self._positions[index], 1).to_pylist()[0]
+        return f"{key['drive']}/image_{key['camera']:02d}/{key['frame']:010d}"
+
+    def size(self, index: int) -> tuple[int, int]:
+        height, width = self._sizes[self._positions[index]].tolist()
+        return height, width
+
+    def intrinsics(self, index: int) -> np.ndarray:
+        """(fx, fy, cx, cy), NaN where the data has none."""
+        return self._intrinsics[self._positions[index]]
+
+    def sparse_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
+        return codec.to_metres(self._read("sparse", index, rows, columns), self._scale)
+
+    def truth_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
+        return codec.to_metres(self._read("truth", index, rows, columns), self._scale)
+
+    def image(self, index: int, rows: slice, columns: slice) -> np.ndarray | None:
+        name = next((name for name in self._planes if name in ("grey", "rgb")), None)
+        return self._read(name, index, rows, columns) if name else None
+
+    def _read(self, name: PlaneName, index: int, rows: slice, columns: slice) -> np.ndarray:
+        return self._planes[name].read(int(self._positions[index]), rows)[:, columns]

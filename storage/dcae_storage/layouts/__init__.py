@@ -1,0 +1,45 @@
+"""How data sets lie on disk. A layout finds frames; it reads no pixels."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dcae_storage.calibration import Intrinsics
+from dcae_storage.errors import DataError
+
+
+@dataclass(frozen=True, slots=True)
+class FoundFrame:
+    """One frame's files, as POSIX paths relative to the data set's folder."""
+
+    split: str
+    drive: str
+    camera: int
+    frame: int
+    sparse: str
+    truth: str | None
+    image: str | None
+    intrinsics: Intrinsics | None
+
+
+def walk(root: Path) -> Iterator[str]:
+    """Relative paths of all visible files, in a fixed order, through symbolic links but not round a loop."""
+
+    def visit(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+        real = folder.resolve()
+        if real in above:
+            return
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise DataError(f"Cannot list {folder} ({error.strerror}). Check the path.") from error
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
+                continue
+            if entry.is_dir():
+                yield from visit(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
+            else:
+                yield prefix + entry.name
+
+    return visit(root, "", frozenset())

@@ -1,0 +1,16 @@
+"""Where the files live that can be made again."""
+
+import hashlib
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """`DCAE_CACHE`, or `dcae` in the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "dcae"
+    return Path(os.environ.get("DCAE_CACHE") or default).expanduser().resolve()
+
+
+def path_key(path: Path) -> str:
+    """A short file name that stands for a path."""
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]

@@ -1,0 +1,50 @@
+"""A plane is one kind of map (LiDAR, ground truth, grey or colour image) over the frames of a split."""
+
+from typing import Literal, Protocol
+
+import numpy as np
+
+from dcae_storage import codec
+from dcae_storage.errors import DataError
+from dcae_storage.manifest import Manifest, content_hash, digest_of
+
+PlaneName = Literal["sparse", "truth", "grey", "rgb"]
+ROLE_OF: dict[PlaneName, str] = {"sparse": "sparse", "truth": "truth", "grey": "image", "rgb": "image"}
+CHANNELS: dict[PlaneName, int] = {"grey": 1, "rgb": 3}
+
+
+class Plane(Protocol):
+    def read(self, index: int, rows: slice) -> np.ndarray:
+        """Rows of a frame: uint16 (h, W) codes for depth, uint8 (h, W, C) for an image."""
+        ...
+
+
+class FilePlane:
+    """Decodes the user's files on every read."""
+
+    def __init__(self, manifest: Manifest, split: str, name: PlaneName) -> None:
+        rows, role = manifest.rows(split), ROLE_OF[name]
+        self.root, self.split, self.name = manifest.root, split, name
+        self.heights: np.ndarray = rows["height"].to_numpy()
+        self.widths: np.ndarray = rows["width"].to_numpy()
+        self.present: np.ndarray = rows[role].is_valid().to_numpy()
+        self.digest = digest_of(rows.select([f"{role}_hash"]), name)
+        self._paths, self._hashes = rows[role], rows[f"{role}_hash"]
+
+    def __len__(self) -> int:
+        return len(self.heights)
+
+    def read(self, index: int, rows: slice = slice(None)) -> np.ndarray:
+        path = self.root / self._paths[index].as_py()
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise DataError(
+                f"Cannot read {path} ({error.strerror}). Every node must see the data."
+            ) from error
+        # Otherwise a result would be filed under the digest of data that it never saw.
+        if content_hash(content) != self._hashes[index].as_py():
+            raise DataError(f"{path} has changed since it was indexed. Run the command again.")
+        if self.name in CHANNELS:
+            return codec.read_image(path, "L" if self.name == "grey" else "RGB", content)[rows]
+        return codec.read_codes(path, content)[rows]
