@@ -1,0 +1,1 @@
+"""The science: methods, losses, metrics and the training loop, in PyTorch."""

@@ -1,0 +1,84 @@
+"""Everything that decides a run's result. Where it runs (workers, GPUs) is not in here."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from dcae_core.errors import unknown
+from dcae_core.hardware import Precision
+from dcae_core.methods import method_class
+from dcae_core.methods.base import MethodConfig
+from dcae_core.settings import Settings
+
+
+class DataConfig(Settings):
+    flip: bool = True
+    # This share of the points is taken out of the input and becomes the target. At 0 the input is the target.
+    hidden_share: float = Field(0, ge=0, lt=1)
+    drop_see_through: bool = False  # From the target; the input keeps them.
+
+
+class LossConfig(Settings):
+    depth_norm: Literal[1, 2] = 1  # The paper's eta
+
+
+class OptimizerConfig(Settings):
+    """Adam. The rate rises linearly over the first `warm_up` of the steps, and follows a cosine to 0."""
+
+    learning_rate: float = Field(1e-3, gt=0)
+    warm_up: float = Field(0.05, ge=0, le=1)
+    max_gradient_norm: float = Field(1.0, gt=0)
+
+
+class Budget(Settings):
+    steps: int = Field(ge=0, le=100_000_000)
+    batch_size: int = Field(8, ge=1, le=4096)  # Over all workers
+    crop_height: int = Field(64, ge=16)
+    crop_width: int = Field(192, ge=16)
+    validations: int = Field(5, ge=0, le=1000)  # Points on the validation curve
+    curve_frames: int = Field(2, ge=1)  # Frames for each of them
+    validation_frames: int | None = Field(None, ge=1)  # The most that the final score uses
+
+    def __str__(self) -> str:
+        return f"{self.steps:,} steps of {self.batch_size} crops of {self.crop_height}x{self.crop_width}"
+
+
+BUDGETS = {
+    "smoke": Budget(steps=4, batch_size=4, validations=1, curve_frames=1, validation_frames=10),
+    "demo": Budget(steps=80, batch_size=4, validations=4, curve_frames=1, validation_frames=10),
+    "quick": Budget(steps=800, validation_frames=100),
+    # 20 passes over KITTI's 85,898 frames. The paper gives its frame size, but not its schedule.
+    "paper": Budget(steps=215_000, crop_height=352, crop_width=1216, validations=20, curve_frames=100),
+}
+
+
+class RunConfig(Settings):
+    method: SerializeAsAny[MethodConfig]
+    data: DataConfig = DataConfig()
+    loss: LossConfig = LossConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    budget: Budget = BUDGETS["quick"]
+    precision: Precision = "auto"
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _as_its_own_class(cls, method: Any) -> Any:
+        # As the base class it would lose its fields, and different trials would share one identity.
+        if isinstance(method, dict):
+            return method_class(str(method.get("name"))).Config.model_validate(method)
+        return method
+
+    @property
+    def trains(self) -> bool:
+        return self.method.learned and self.budget.steps > 0
+
+    def with_budget(self, name: str) -> Self:
+        if name not in BUDGETS:
+            raise unknown("budget", name, BUDGETS)
+        return self.model_copy(update={"budget": BUDGETS[name]})
+
+    def untrained(self) -> "RunConfig":
+        """The same method and first weights, scored on the same frames."""
+        budget = Budget(steps=0, validation_frames=self.budget.validation_frames)
+        return RunConfig(method=self.method, budget=budget, seed=self.seed)

@@ -1,0 +1,1 @@
+"""From frames to training batches: cropping, flipping, hiding points."""

@@ -1,0 +1,33 @@
+"""What training and evaluation need from a data set."""
+
+from typing import Protocol
+
+import numpy as np
+
+ALL = slice(None)
+
+
+class FrameSource(Protocol):
+    def __len__(self) -> int: ...
+
+    def name(self, index: int) -> str: ...
+
+    def size(self, index: int) -> tuple[int, int]:
+        """Height and width."""
+        ...
+
+    def intrinsics(self, index: int) -> np.ndarray:
+        """(fx, fy, cx, cy) of the whole frame."""
+        ...
+
+    def sparse_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
+        """float32 (h, w)."""
+        ...
+
+    def truth_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
+        """float32 (h, w)."""
+        ...
+
+    def image(self, index: int, rows: slice, columns: slice) -> np.ndarray | None:
+        """uint8 (h, w, C), or None if the source was opened without images."""
+        ...

@@ -1,0 +1,54 @@
+"""Running a method over frames and scoring it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from dcae_core.batch import Prediction
+from dcae_core.data.source import ALL, FrameSource
+from dcae_core.errors import UsageError
+from dcae_core.methods.base import Method
+from dcae_core.metrics import FrameScores, score_frame
+from dcae_core.workers import Workers
+
+
+class Diverged(Exception):
+    """A loss, a weight or a prediction is no longer finite."""
+
+
+@torch.no_grad()
+def predict(method: Method, frames: FrameSource, index: int, device: torch.device) -> Prediction:
+    """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
+    sparse_m = torch.from_numpy(frames.sparse_m(index, ALL, ALL))[None, None].to(device)
+    pixels = frames.image(index, ALL, ALL) if method.config.inference_image else None
+    image = None if pixels is None else torch.tensor(pixels).permute(2, 0, 1)[None].to(device)
+    return method.eval()(sparse_m, image)
+
+
+def score(method: Method, frames: FrameSource, index: int, device: torch.device) -> FrameScores:
+    depth_m = predict(method, frames, index, device).depth_m[0, 0].cpu().numpy()
+    if not np.isfinite(depth_m).all():
+        raise Diverged(f"The prediction for {frames.name(index)} is not finite.")
+    truth_m = frames.truth_m(index, ALL, ALL)
+    if not truth_m.any():
+        raise UsageError(f"The ground truth of {frames.name(index)} holds no depth. Remove that file.")
+    return FrameScores(frames.name(index), score_frame(depth_m, truth_m, frames.sparse_m(index, ALL, ALL)))
+
+
+def evaluate(
+    method: Method, frames: FrameSource, workers: Workers, indices: Iterable[int] | None = None
+) -> list[FrameScores]:
+    """Score each frame exactly once across the workers. All of them get every score, in order."""
+    chosen = list(range(len(frames)) if indices is None else indices)
+    mine: dict[int, FrameScores] | Diverged
+    try:
+        mine = {at: score(method, frames, chosen[at], workers.device) for at in workers.share(len(chosen))}
+    except Diverged as error:
+        mine = error  # The others would wait for this worker for ever if it left now.
+    merged: dict[int, FrameScores] = {}
+    for part in workers.gather(mine):
+        if isinstance(part, Diverged):
+            raise part
+        merged |= part
+    return [merged[at] for at in range(len(chosen))]

@@ -1,0 +1,54 @@
+"""Getting the most from the device at hand."""
+
+import ctypes
+import platform
+from typing import Literal, TypeVar
+
+import cv2
+import torch
+
+from dcae_core.errors import UsageError
+
+Precision = Literal["auto", "fp32", "bf16"]
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def device(*, gpu: bool) -> torch.device:
+    if gpu and not torch.cuda.is_available():
+        raise UsageError("This PyTorch cannot use the GPU. Install a CUDA build of it, or pass --gpus 0.")
+    return torch.device("cuda" if gpu else "cpu")
+
+
+def placed(module: Module, device: torch.device) -> Module:
+    """On the device, with channels last: the layout that convolution kernels work in."""
+    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def tune_process(threads: int) -> None:
+    """Use exactly `threads` cores, and keep freed memory for the next step."""
+    torch.set_num_threads(threads)
+    cv2.setNumThreads(threads)
+    torch.backends.cudnn.benchmark = True
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise every large tensor goes back to the system, and faults in again page by page.
+        for parameter in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(parameter, 1 << 30)
+
+
+def uses_bf16(precision: Precision, device: torch.device) -> bool:
+    """`auto` takes bf16 only where it is native: emulated, it is slower than fp32."""
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"{torch.cpu.get_capabilities()['cpu_name']}, {threads} thread{'s' * (threads > 1)}"

@@ -1,0 +1,37 @@
+"""Dense maps from sparse ones, with no parameters."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def pyramid_fill(sparse_m: Tensor) -> Tensor:
+    """Each hole of (B, C, H, W) takes the mean of the finest pyramid cell that has points.
+
+    Cells are 2, 4, 8, ... pixels wide, and coarse values come down bilinearly. Measured pixels keep
+    their value. A map without points stays 0.
+    """
+    levels = [(sparse_m, (sparse_m > 0).to(sparse_m.dtype))]
+    while max(levels[-1][0].shape[2:]) > 1:
+        sums, counts = (F.avg_pool2d(level, 2, ceil_mode=True, divisor_override=1) for level in levels[-1])
+        levels.append((sums, counts))
+    sums, counts = levels.pop()
+    filled = sums / counts.clamp_min(1)
+    for sums, counts in reversed(levels):
+        coarse = F.interpolate(filled, scale_factor=2, mode="bilinear")[..., : sums.shape[2], : sums.shape[3]]
+        filled = torch.where(counts > 0, sums / counts.clamp_min(1), coarse)
+    return filled
+
+
+def nearest_surfaces(sparse_m: Tensor) -> Tensor:
+    """The smallest depth within 3, 5 and 9 pixel windows of (B, 1, H, W), as 3 channels; 0 where none is."""
+    nearest, windows = torch.where(sparse_m > 0, sparse_m, torch.inf), []
+    # Each window is the last one, shifted. That is several times quicker than a max-pool of stride 1.
+    for shift in (1, 1, 2):
+        height, width = nearest.shape[2:]
+        padded = F.pad(nearest, (shift,) * 4, value=torch.inf)
+        rows = padded[:, :, :height].minimum(padded[:, :, shift:-shift]).minimum(padded[:, :, 2 * shift :])
+        nearest = rows[..., :width].minimum(rows[..., shift:-shift]).minimum(rows[..., 2 * shift :])
+        windows.append(nearest)
+    stacked = torch.cat(windows, dim=1)
+    return torch.where(stacked.isinf(), 0, stacked)

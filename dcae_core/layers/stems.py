@@ -1,0 +1,46 @@
+"""How sparse depth enters the auto-encoder, and how depth leaves it.
+
+Inside, depth d is the code log(d / 16 m): near 0 in a street, and equally precise at every distance.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dcae_core.layers.fill import nearest_surfaces, pyramid_fill
+
+_TYPICAL_M, _NEAREST_M, _FARTHEST_M = 16.0, 0.1, 256.0
+RAW_FEATURES, FILLED_FEATURES, ALTERNATIVES = 2, 5, 3
+
+
+def to_code(depth_m: Tensor) -> Tensor:
+    return (depth_m.clamp(_NEAREST_M, _FARTHEST_M) / _TYPICAL_M).log()
+
+
+def to_depth_m(code: Tensor) -> Tensor:
+    return (
+        _TYPICAL_M * code.clamp(math.log(_NEAREST_M / _TYPICAL_M), math.log(_FARTHEST_M / _TYPICAL_M)).exp()
+    )
+
+
+@dataclass(frozen=True)
+class Stem:
+    features: Tensor  # (B, C, H, W)
+    fill: Tensor | None = None  # (B, 1, H, W) code
+    alternatives: Tensor | None = None  # (B, 3, H, W): other fills, as codes less `fill`
+
+
+def raw_stem(sparse_m: Tensor) -> Stem:
+    """The points and their mask. Nearer is larger and empty is 0, so max-pooling keeps the nearest point."""
+    measured = (sparse_m > 0).float()
+    nearness = (math.log(_FARTHEST_M / _TYPICAL_M) - to_code(sparse_m)) / 2
+    return Stem(torch.cat([nearness * measured, measured], dim=1))
+
+
+def filled_stem(sparse_m: Tensor) -> Stem:
+    """The pyramid fill, and fills of the nearest surface, which suit the edges that the LiDAR saw past."""
+    codes = to_code(pyramid_fill(torch.cat([sparse_m, nearest_surfaces(sparse_m)], dim=1)))
+    fill, alternatives = codes[:, :1], codes[:, 1:] - codes[:, :1]
+    return Stem(torch.cat([fill, (sparse_m > 0).float(), -4 * alternatives], dim=1), fill, alternatives)

@@ -1,0 +1,62 @@
+"""A plain U-Net. It has no normalisation, so samples, and hence workers, never affect each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_SLOPE = 0.1
+
+
+def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    layer = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+    nn.init.kaiming_normal_(layer.weight, _SLOPE)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return nn.Sequential(layer, nn.LeakyReLU(_SLOPE, inplace=True))
+
+
+def enlarged(maps: Tensor, factor: int, size: Sequence[int]) -> Tensor:
+    """Bilinear, and trimmed at the bottom and right, where halving an odd size had rounded up."""
+    if factor > 1:
+        maps = F.interpolate(maps, scale_factor=factor, mode="bilinear")
+    return maps[..., : size[0], : size[1]]
+
+
+@dataclass(frozen=True)
+class UNetMaps:
+    output: Tensor  # float32 (B, outputs, h, w)
+    deepest: Tensor  # (B, widths[-1], ...)
+    last: Tensor  # (B, widths[0], h, w): what the output is read from
+
+
+class UNet(nn.Module):
+    """Two 3x3 convolutions a level on the way down; one on the way up, after adding the level's skip."""
+
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.down = nn.ModuleList(
+            nn.Sequential(convolution(before, width, 2 if level else 1), convolution(width, width))
+            for level, (before, width) in enumerate(pairwise([inputs, *widths]))
+        )
+        rising = list(pairwise(reversed(widths)))
+        self.narrow = nn.ModuleList(nn.Conv2d(below, width, 1) for below, width in rising)
+        self.up = nn.ModuleList(convolution(width, width) for _, width in rising)
+        self.head = nn.Conv2d(widths[0], outputs, 3, padding=1)
+        with torch.no_grad():
+            self.head.weight *= 0.1
+            self.head.get_parameter("bias").zero_()
+
+    def forward(self, maps: Tensor) -> UNetMaps:
+        maps, skips = maps.contiguous(memory_format=torch.channels_last), []
+        for level in self.down:
+            maps = level(maps)
+            skips.append(maps)
+        deepest = skips.pop()
+        for narrow, level, skip in zip(self.narrow, self.up, reversed(skips), strict=True):
+            maps = level(enlarged(narrow(maps), 2, skip.shape[2:]) + skip)
+        # bf16 would round a depth of 50 m to steps of 25 cm.
+        with torch.autocast(maps.device.type, enabled=False):
+            return UNetMaps(self.head(maps.float()), deepest, maps)

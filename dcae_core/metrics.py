@@ -1,0 +1,131 @@
+"""Scores as the KITTI depth devkit computes them: for each frame, then the plain mean over frames."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Scores:
+    """None means undefined, as an error on input pixels is without an input."""
+
+    rmse_mm: float
+    mae_mm: float
+    irmse_per_km: float
+    imae_per_km: float
+    rel: float  # mean |p - g| / g
+    sq_rel: float  # mean (p - g)^2 / g^2
+    delta1: float  # share with max(p / g, g / p) < 1.25
+    delta2: float
+    delta3: float
+    coverage: float  # share of the ground truth that had a prediction before holes were filled
+    log_rmse: float | None = None
+    log_mae: float | None = None
+    silog: float | None = None
+    on_input_rmse_mm: float | None = None
+    on_input_mae_mm: float | None = None
+    on_input_rel: float | None = None
+    off_input_rmse_mm: float | None = None
+    off_input_mae_mm: float | None = None
+    off_input_rel: float | None = None
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether this is the identity: it copies its input points and fails between them."""
+        if self.on_input_rel is None or self.off_input_rel is None:
+            return False
+        return self.coverage < 0.5 or self.off_input_rel > max(0.15, 3 * self.on_input_rel)
+
+
+SCORE_NAMES = [field.name for field in fields(Scores)]
+
+
+@dataclass(frozen=True)
+class FrameScores:
+    frame: str
+    scores: Scores
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    step: int
+    name: str
+    value: float
+
+
+def fill_holes(depth_m: np.ndarray) -> np.ndarray:
+    """The devkit's filling of an (H, W) prediction.
+
+    A gap in a row takes the nearer of its two ends, and the outer values run to the borders: first along
+    the rows, then along the columns. An empty row between two others stays empty, and scores as -1 m.
+    """
+    valid = depth_m > 0
+    columns = np.arange(depth_m.shape[1], dtype=np.int32)
+    ends = np.where(valid, depth_m, np.inf)
+    left = np.maximum.accumulate(np.where(valid, columns, 0), axis=1)
+    right = np.minimum.accumulate(np.where(valid, columns, columns[-1])[:, ::-1], axis=1)[:, ::-1]
+    filled = np.minimum(np.take_along_axis(ends, left, 1), np.take_along_axis(ends, right, 1))
+    if len(rows := np.flatnonzero(valid.any(axis=1))):
+        filled[: rows[0]] = filled[rows[0]]
+        filled[rows[-1] :] = filled[rows[-1]]
+    return np.where(np.isinf(filled), -1, filled)
+
+
+def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarray | None = None) -> Scores:
+    """Score a finite (H, W) prediction on the pixels that have ground truth, of which there must be some."""
+    if predicted_m.shape != truth_m.shape:
+        raise ValueError(f"A prediction of shape {predicted_m.shape} for a truth of shape {truth_m.shape}")
+    scored = truth_m > 0
+    predicted, truth = predicted_m[scored].astype(np.float64), truth_m[scored].astype(np.float64)
+    coverage = float(np.mean(predicted > 0))
+    if coverage < 1:
+        predicted = fill_holes(predicted_m)[scored].astype(np.float64)
+    error_m = np.abs(predicted - truth)
+    inverse_error = np.abs(1 / predicted - 1 / truth)
+    relative = error_m / truth
+    ratio = np.where(predicted > 0, np.maximum(predicted / truth, truth / predicted), np.inf)
+
+    optional = {}
+    if predicted.min() > 0:
+        log_error = np.log(truth / predicted)
+        optional["log_rmse"] = _rms(log_error)
+        optional["log_mae"] = float(np.abs(log_error).mean())
+        optional["silog"] = float(log_error.std())
+    if sparse_m is not None:
+        measured = sparse_m[scored] > 0
+        for prefix, pixels in (("on_input", measured), ("off_input", ~measured)):
+            if pixels.any():
+                optional[f"{prefix}_rmse_mm"] = 1000 * _rms(error_m[pixels])
+                optional[f"{prefix}_mae_mm"] = 1000 * float(error_m[pixels].mean())
+                optional[f"{prefix}_rel"] = float(relative[pixels].mean())
+    return Scores(
+        rmse_mm=1000 * _rms(error_m),
+        mae_mm=1000 * float(error_m.mean()),
+        irmse_per_km=1000 * _rms(inverse_error),
+        imae_per_km=1000 * float(inverse_error.mean()),
+        rel=float(relative.mean()),
+        sq_rel=_rms(relative) ** 2,
+        delta1=float(np.mean(ratio < 1.25)),
+        delta2=float(np.mean(ratio < 1.25**2)),
+        delta3=float(np.mean(ratio < 1.25**3)),
+        coverage=coverage,
+        **optional,
+    )
+
+
+def mean_scores(frames: Sequence[Scores]) -> Scores:
+    """The unweighted mean. Pooling the pixels would give another RMSE than the benchmark's."""
+    rows = [asdict(frame) for frame in frames]
+    means = {}
+    for name in SCORE_NAMES:
+        values = [row[name] for row in rows if row[name] is not None]
+        # A frame may lack pixels on or off the input, but a log score without its worst frames would lie.
+        if len(values) == len(rows) or (values and "_input_" in name):
+            means[name] = math.fsum(values) / len(values)
+    return Scores(**means)
+
+
+def _rms(values: np.ndarray) -> float:
+    return math.sqrt(np.square(values).mean())

@@ -1,0 +1,140 @@
+"""The one training loop, for every method, with one worker or several."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from dcae_core import hardware, methods
+from dcae_core.batch import Batch
+from dcae_core.checkpoint import Checkpoint
+from dcae_core.config import RunConfig
+from dcae_core.data.batches import TrainingBatches
+from dcae_core.data.source import FrameSource
+from dcae_core.evaluator import Diverged, evaluate
+from dcae_core.losses import Objective
+from dcae_core.methods.base import Method
+from dcae_core.metrics import CurvePoint, mean_scores
+from dcae_core.workers import Workers
+
+
+def initial_method(config: RunConfig, device: torch.device) -> Method:
+    """The method before training. One seed gives one set of weights, on any device."""
+    torch.manual_seed(config.seed)
+    return hardware.placed(methods.build(config.method), device)
+
+
+class Trainer:
+    """Each step depends only on the weights, the optimiser's state, the seed and the step's number.
+
+    That is what makes a resumed run equal to an undisturbed one. The validation frames feed the curve and
+    nothing else: the model is the last step's, so ground truth has no say in it.
+    """
+
+    def __init__(
+        self,
+        config: RunConfig,
+        train: FrameSource,
+        validation: FrameSource,
+        workers: Workers,
+        loaders: int = 0,
+    ) -> None:
+        self.config, self.workers = config, workers
+        self.method = initial_method(config, workers.device)
+        self.step = 0
+        self.curve: list[CurvePoint] = []
+        self.bf16 = hardware.uses_bf16(config.precision, workers.device)
+        self._train, self._validation, self._loaders = train, validation, loaders
+        self._objective = workers.synchronised(Objective(self.method, config.loss.depth_norm))
+        self._optimizer = torch.optim.Adam(self.method.parameters(), fused=True)
+
+    def run(self) -> Iterator[int]:
+        """Train to the budget's end. Yields the step whenever the curve grows and a checkpoint is safe."""
+        budget = self.config.budget
+        pause_every = max(1, min(budget.steps // 40, 100))
+        validate_at = {budget.steps * (n + 1) // budget.validations for n in range(budget.validations)}
+        recent: list[dict[str, Tensor]] = []
+        for batch in self._batches():
+            recent.append(self._take_step(batch.to(self.workers.device)))
+            if self.step % pause_every == 0 or self.step in validate_at or self.step == budget.steps:
+                self._record_losses(recent)
+                recent.clear()
+                if self.step in validate_at:
+                    self._record_validation()
+                yield self.step
+
+    def checkpoint(self) -> Checkpoint:
+        """All that `resume` needs."""
+        optimizer = {
+            f"optimizer.{index}.{name}": value
+            for index, state in self._optimizer.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+        notes = {"step": self.step, "curve": [asdict(point) for point in self.curve]}
+        return Checkpoint(self.config, self.method.state_dict(), notes, optimizer)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        self.method.load_state_dict(checkpoint.weights)
+        parameters = list(self.method.parameters())
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in checkpoint.optimizer.items():
+            _, index, name = key.split(".")
+            # Fused Adam walks raw memory, so each moment needs its parameter's channels-last strides.
+            like = parameters[int(index)] if name != "step" else value
+            state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(value)
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
+        self.step = checkpoint.notes["step"]
+        self.curve = [CurvePoint(**point) for point in checkpoint.notes["curve"]]
+
+    def _batches(self) -> DataLoader[Batch]:
+        return DataLoader(
+            TrainingBatches(self._train, self.config, self.workers.share(self.config.budget.batch_size)),
+            batch_size=None,
+            sampler=range(self.step, self.config.budget.steps),
+            num_workers=self._loaders,
+            pin_memory=self.workers.device.type == "cuda",
+        )
+
+    def _take_step(self, batch: Batch) -> dict[str, Tensor]:
+        settings, steps = self.config.optimizer, self.config.budget.steps
+        warm_up = (self.step + 1) / max(settings.warm_up * steps, 1)
+        decay = (1 + math.cos(math.pi * self.step / steps)) / 2
+        self._optimizer.param_groups[0]["lr"] = settings.learning_rate * min(warm_up, decay)
+        # For methods that draw random numbers, such as dropout.
+        torch.manual_seed(
+            np.random.default_rng([self.config.seed, self.step, self.workers.rank]).integers(2**62)
+        )
+
+        self.method.train()
+        with torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16):
+            terms: dict[str, Tensor] = self._objective(batch)
+        self._optimizer.zero_grad()
+        torch.stack(list(terms.values())).sum().backward()
+        torch.nn.utils.clip_grad_norm_(self.method.parameters(), settings.max_gradient_norm, foreach=True)
+        self._optimizer.step()
+        self.step += 1
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _record_losses(self, recent: list[dict[str, Tensor]]) -> None:
+        # Losses stay on the device between pauses, because reading one waits for the GPU.
+        mine = {name: torch.stack([terms[name] for terms in recent]).mean().item() for name in recent[0]}
+        everyone = self.workers.gather(mine)
+        means = {name: sum(theirs[name] for theirs in everyone) / len(everyone) for name in mine}
+        weights = torch.nn.utils.get_total_norm(self.method.parameters()).item()
+        if not math.isfinite(weights + sum(means.values())):
+            raise Diverged(f"The loss or the weights stopped being finite by step {self.step}.")
+        self.curve += [CurvePoint(self.step, f"loss/{name}", value) for name, value in means.items()]
+
+    def _record_validation(self) -> None:
+        total = len(self._validation)
+        count = min(total, self.config.budget.curve_frames)
+        frames = evaluate(
+            self.method, self._validation, self.workers, (n * total // count for n in range(count))
+        )
+        scores = mean_scores([frame.scores for frame in frames])
+        self.curve.append(CurvePoint(self.step, "curve/rmse_mm", scores.rmse_mm))
+        self.curve.append(CurvePoint(self.step, "curve/mae_mm", scores.mae_mm))
