@@ -25,6 +25,7 @@ def dcae() -> RunConfig:
             "method.stem": "filled",
             "method.latent.channels": 2,
             "method.guidance.weight": 0.001,
+            "loss.depth_norm": 2,
             "data.hidden_share": 0.2,
             "data.drop_see_through": True,
         }

@@ -33,7 +33,7 @@ class AutoEncoderConfig(MethodConfig):
     name: Literal["autoencoder"] = "autoencoder"
     stem: Literal["raw", "filled"] = "raw"
     width: int = Field(32, ge=4, le=256)
-    # Of the U-Nets' finest level. At 1 they can tell measured pixels from the rest, and just copy those.
+    # Of the U-Nets' finest level. The finer it is, the freer they are to fit measured pixels alone.
     stride: Literal[1, 2, 4] = 4
     latent: LatentConfig = LatentConfig()
     guidance: GuidanceConfig = GuidanceConfig()
