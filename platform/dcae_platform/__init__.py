@@ -1,0 +1,1 @@
+"""The machinery: studies, trials, engines, tracking, reports and the command line."""

@@ -1,0 +1,59 @@
+"""`dcae evaluate`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dcae_core.errors import UsageError
+from dcae_platform.cli import shared
+
+if TYPE_CHECKING:
+    from dcae_core.metrics import Scores
+
+
+def evaluate(
+    pred: Annotated[Path | None, typer.Option(help="A folder of predicted depth PNGs.")] = None,
+    truth: Annotated[Path | None, typer.Option(help="A folder of ground-truth PNGs.")] = None,
+    sparse: Annotated[
+        Path | None, typer.Option("--input", help="The inputs of --pred, for errors on and off them.")
+    ] = None,
+    depth_scale: shared.ScaleOption = None,
+    model: Annotated[
+        str | None, typer.Option(help="A checkpoint, or a method that needs no training.")
+    ] = None,
+    data: shared.DataOption = None,
+    split: Annotated[str | None, typer.Option(help="Default: val_selection, or else val.")] = None,
+    as_json: shared.JsonOption = False,
+) -> None:
+    """Score depth PNGs (--pred, --truth) or a model (--model, --data) as the KITTI devkit does."""
+    if pred and truth and not (model or split):
+        from dcae_platform.scoring.files import score_files
+
+        print_scores(*score_files(pred, truth, sparse, depth_scale), as_json=as_json)
+    elif model and not (pred or truth or sparse or depth_scale):
+        from dcae_platform.scoring.model import score_model
+
+        print_scores(*score_model(model, data, split), as_json=as_json)
+    else:
+        raise UsageError(
+            "Give either --pred DIR --truth DIR [--input DIR] [--depth-scale N], "
+            "or --model M [--data D] [--split S]."
+        )
+
+
+def print_scores(frames: Sequence["Scores"], context: dict[str, Any], *, as_json: bool) -> None:
+    from dcae_core.metrics import mean_scores
+
+    scores = mean_scores(frames)
+    values = asdict(scores) | {"collapsed": scores.collapsed, "frames": len(frames)} | context
+    if as_json:
+        print(json.dumps(values))
+        return
+    for name, value in values.items():
+        if value is not None:
+            digits = 2 if name.endswith("_mm") else 3 if name.endswith("_km") else 4
+            print(f"{name:<18} {f'{value:.{digits}f}' if isinstance(value, float) else value}")

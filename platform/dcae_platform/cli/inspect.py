@@ -1,0 +1,54 @@
+"""`dcae status`, `dcae report` and `dcae ui`: looking at a results folder."""
+
+import os
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from dcae_platform.cli import shared
+from dcae_platform.output import resolve_out, studies_in
+
+
+def status(out: shared.OutOption = None) -> None:
+    """Show how far each study has come."""
+    from dcae_platform.plan import FILE_NAME, Plan
+    from dcae_platform.trial import TrialFolder
+
+    for folder in studies_in(resolve_out(out), FILE_NAME):
+        plan = Plan.parse((folder / FILE_NAME).read_bytes(), folder / FILE_NAME)
+        states, details = Counter[str](), []
+        for cell in plan.trials:
+            trial = TrialFolder.of(folder.parent, cell.trial_id)
+            if result := trial.result():
+                states[result.state] += 1
+                if result.error:
+                    details.append(f"  {cell.label}: {result.state}. {result.error}")
+            elif progress := trial.progress():
+                states["started"] += 1
+                details.append(f"  {cell.label}: step {progress.step:,} of {cell.steps:,}")
+            else:
+                states["waiting"] += 1
+        counts = ", ".join(f"{count} {state}" for state, count in states.items())
+        print("\n".join([f"{plan.name} ({plan.data.kind} data): {counts}", *details]))
+
+
+def report(out: shared.OutOption = None) -> None:
+    """Print each study's table, and rebuild its report.html from results.parquet."""
+    from dcae_platform.report.html import write_report
+    from dcae_platform.report.table import print_table
+    from dcae_platform.results import RESULTS_FILE, StudyResults
+
+    for folder in studies_in(resolve_out(out), RESULTS_FILE):
+        results = StudyResults.read(folder)
+        print_table(results)
+        print(f"Report: {write_report(results)}")
+
+
+def ui(out: shared.OutOption = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Serve MLflow's pages for the results, on loopback."""
+    from dcae_platform.tracking import ui_command
+
+    command, environment = ui_command(resolve_out(out), port)
+    print(f"Open http://127.0.0.1:{port} once MLflow has started. Ctrl-C ends it.", flush=True)
+    os.execve(command[0], command, environment)

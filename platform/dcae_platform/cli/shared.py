@@ -1,0 +1,77 @@
+"""Options that several commands take, and how a command ends."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dcae_core.errors import UsageError
+from dcae_storage.errors import DataError
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < float("inf"):
+        raise typer.BadParameter("It must be above 0.")
+    return value
+
+
+DataOption = Annotated[
+    Path | None,
+    typer.Option(envvar="DCAE_DATA", help="A data set's folder or manifest. Default: synthetic streets."),
+]
+OutOption = Annotated[Path | None, typer.Option(help="The results folder. Default: results.")]
+BudgetOption = Annotated[
+    str | None, typer.Option(help="smoke, demo, quick or paper. Default: quick with --data, demo without.")
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+WorkersOption = Annotated[int, typer.Option(min=1, help="Workers for each trial. 2 or more train with DDP.")]
+GpusOption = Annotated[
+    float | None, typer.Option(min=0, help="GPUs for each worker, up to 1. Default: 1 where there are any.")
+]
+CpusOption = Annotated[int | None, typer.Option(min=1, help="Cores for each worker. Default: an even share.")]
+CacheOption = Annotated[bool, typer.Option(help="Pack the frames into the frame cache first.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+ScaleOption = Annotated[
+    float | None,
+    typer.Option(callback=positive, help="PNG value of one metre. Default: 256, as in KITTI."),
+]
+
+
+def default_budget(data: Path | None) -> str:
+    return "quick" if data else "demo"
+
+
+def parse_changes(pairs: list[str] | None) -> dict[str, Any]:
+    """`key=value` pairs. A value is JSON where it reads as such, and text otherwise."""
+    changes = {}
+    for pair in pairs or []:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise UsageError(f"--set {pair} has no value. Write it as --set {key}=VALUE.")
+        try:
+            changes[key] = json.loads(text)
+        except ValueError:
+            changes[key] = text
+    return changes
+
+
+def new_app(description: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=description, add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True
+    )
+
+
+def run_app(app: typer.Typer) -> None:
+    """A user's mistake ends in one message. Anything else is our fault, and keeps its traceback."""
+    try:
+        app()
+    except (UsageError, DataError) as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"Error: cannot use {error.filename} ({error.strerror}). Check the path and its disk.")

@@ -1,0 +1,1 @@
+"""Running jobs on Ray. No other module imports it."""

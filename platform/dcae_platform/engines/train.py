@@ -1,0 +1,66 @@
+"""One trial on Ray Train, with DDP where it has several workers."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import train
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.torch.config import _TorchBackend
+from torch import distributed
+
+from dcae_core import hardware
+from dcae_core.workers import Workers
+from dcae_platform.engines.cluster import Cluster
+from dcae_platform.job import Job, attempt, run_trial
+from dcae_platform.placement import Placement
+
+
+def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
+    def work() -> None:
+        context = train.get_context()
+        device = get_device() if placement.gpus else hardware.device(gpu=False)
+        run_trial(job, Workers(device, context.get_world_rank(), context.get_world_size()), placement.cpus)
+
+    def fit() -> None:
+        with tempfile.TemporaryDirectory(prefix=".train-", dir=job.folder.path) as scratch:
+            TorchTrainer(
+                work,
+                torch_config=_OneHostConfig(folder=scratch) if cluster.embedded else TorchConfig(),
+                scaling_config=train.ScalingConfig(
+                    num_workers=placement.workers,
+                    use_gpu=placement.gpus > 0,
+                    resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
+                ),
+                run_config=train.RunConfig(name=Path(scratch).name.lstrip("."), storage_path=scratch),
+            ).fit()
+
+    attempt(job, fit)
+
+
+@dataclass
+class _OneHostConfig(TorchConfig):
+    """Workers meet through a file. PyTorch's usual meeting point would listen on every network interface."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type["_OneHostBackend"]:
+        return _OneHostBackend
+
+
+class _OneHostBackend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        count = len(worker_group)
+
+        def join(rank: int) -> None:
+            store = distributed.FileStore(str(Path(backend_config.folder) / "rendezvous"), count)
+            timeout = timedelta(seconds=backend_config.timeout_s)
+            distributed.init_process_group(
+                backend_config.backend, store=store, rank=rank, world_size=count, timeout=timeout
+            )
+
+        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(count)])

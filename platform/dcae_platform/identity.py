@@ -1,0 +1,29 @@
+"""A trial's identity: a hash of its config, its data and the code that computes it."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+import torch
+
+import dcae_core
+import dcae_storage
+from dcae_core.config import RunConfig
+from dcae_platform.plan import DataLabel
+
+
+@functools.cache
+def code_digest() -> str:
+    """Covers all that bears on a score. Editing a report or a command leaves finished trials valid."""
+    digest = hashlib.sha256(torch.__version__.partition("+")[0].encode())
+    here = Path(__file__).parent
+    packages = [Path(str(package.__file__)).parent for package in (dcae_core, dcae_storage)]
+    for path in [*(path for root in packages for path in sorted(root.rglob("[!.]*.py"))), here / "data.py"]:
+        digest.update(path.read_text(encoding="utf-8").encode())
+    return digest.hexdigest()[:16]
+
+
+def trial_id(config: RunConfig, data: DataLabel) -> str:
+    parts = [config.model_dump(mode="json"), data.digest, data.split, code_digest()]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,40 @@
+"""The base of the JSON files that a study leaves."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+from dcae_core.errors import UsageError
+from dcae_storage.atomic import atomic_path
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: int = FORMAT_VERSION
+
+    def write(self, path: Path) -> None:
+        with atomic_path(path) as scratch:
+            scratch.write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def parse(cls, text: bytes, path: Path) -> Self:
+        try:
+            tree = json.loads(text)
+            if tree["version"] > FORMAT_VERSION:
+                raise UsageError(f"{path} has format version {tree['version']}. Upgrade dcae to read it.")
+            return cls.model_validate(tree)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"{path} is damaged. Delete it, and run the study's command again.") from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None if there is no such file."""
+        try:
+            return cls.parse(path.read_bytes(), path)
+        except FileNotFoundError:
+            return None

@@ -1,0 +1,49 @@
+"""Pictures of one frame. Their scales are fixed, so that any two trials can be compared by eye."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from dcae_core.data.source import ALL, FrameSource
+
+if TYPE_CHECKING:
+    from dcae_core.batch import Prediction
+
+DEPTH_RANGE_M = (3.0, 80.0)
+ERROR_RANGE_M = (0.05, 10.0)
+
+
+def write_pictures(folder: Path, frames: FrameSource, index: int, prediction: "Prediction") -> None:
+    sparse_m, truth_m = frames.sparse_m(index, ALL, ALL), frames.truth_m(index, ALL, ALL)
+    depth_m = prediction.depth_m[0, 0].cpu().numpy()
+    error_m = np.where(truth_m > 0, np.abs(depth_m - truth_m) + 1e-6, 0)
+    pictures = {
+        "input": _coloured(_thickened(sparse_m), DEPTH_RANGE_M, cv2.COLORMAP_TURBO),
+        "truth": _coloured(_thickened(truth_m), DEPTH_RANGE_M, cv2.COLORMAP_TURBO),
+        "prediction": _coloured(depth_m, DEPTH_RANGE_M, cv2.COLORMAP_TURBO),
+        "error": _coloured(_thickened(error_m), ERROR_RANGE_M, cv2.COLORMAP_PLASMA),
+    }
+    if prediction.latent is not None:
+        latent = prediction.latent[0, 0].float().cpu().numpy()
+        pictures["latent"] = (255 * _position(latent, *np.quantile(latent, [0.01, 0.99]))).astype(np.uint8)
+    folder.mkdir(exist_ok=True)
+    for name, pixels in pictures.items():
+        Image.fromarray(pixels).save(folder / f"{name}.jpg", quality=85)
+
+
+def _thickened(values: np.ndarray) -> np.ndarray:
+    """Lone pixels vanish when a page scales the picture down."""
+    return np.where(values > 0, values, cv2.dilate(values, np.ones((2, 2), np.uint8)))
+
+
+def _position(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    return np.clip((values - low) / max(high - low, 1e-12), 0, 1)
+
+
+def _coloured(values: np.ndarray, limits: tuple[float, float], colour_map: int) -> np.ndarray:
+    """On a logarithmic scale, and black where there is no value."""
+    levels = 255 * _position(np.log(np.maximum(values, 1e-6)), *np.log(limits))
+    return cv2.applyColorMap(levels.astype(np.uint8), colour_map)[..., ::-1] * (values > 0)[..., None]

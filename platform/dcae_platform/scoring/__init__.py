@@ -1,0 +1,1 @@
+"""Scoring outside a study: predictions on disk, or a stored model."""

@@ -1,0 +1,38 @@
+"""Where in the network should the image guide the features? (Table 2 of the paper)
+
+    python sweeps/guidance_position.py --data KITTI --budget quick
+
+30 trials. docs/results.md has their cost and what they showed. The input stem is crossed with the position
+because it decides how much there is for guidance to mend.
+"""
+
+from dcae_core import presets
+from dcae_platform.plan import Published
+from dcae_platform.study import Ablation
+
+study = Ablation(
+    name="guidance_position",
+    question="Where in the network should the image guide the features?",
+    base=presets.dcae_paper(),
+    variants={
+        "vanilla": {"method.guidance.weight": 0},
+        "encoder": {"method.guidance.position": "encoder"},
+        "latent": {"method.guidance.position": "latent"},
+        "decoder": {"method.guidance.position": "decoder"},
+        "output": {"method.guidance.position": "output"},
+    },
+    across={"method.stem": ["raw", "filled"]},
+    published=Published(
+        source="Table 2 of the auto-encoder paper: raw input, KITTI validation set, one seed",
+        rmse_mm={
+            "vanilla": 2572.71,
+            "encoder": 1985.38,
+            "latent": 1464.69,
+            "decoder": 2496.80,
+            "output": 2723.14,
+        },
+    ),
+)
+
+if __name__ == "__main__":
+    study.main()
