@@ -1,0 +1,56 @@
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from dcae_storage.scenes import Streets, write_streets
+from support import SAMPLE
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Tests touch neither the user's cache, nor their cluster, nor their MLflow server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DCAE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RAY_ADDRESS", "local")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+        for name in ("DCAE_DATA", "MLFLOW_TRACKING_URI"):
+            patch.delenv(name, raising=False)
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session")
+def streets(tmp_path_factory):
+    """Six training and three validation frames of 88x304. Shared, so leave them as they are."""
+    root = tmp_path_factory.mktemp("data") / "streets"
+    write_streets(root, Streets(train_drives=2, train_frames=3, val_drives=3, val_frames=1, shrink=4))
+    return root
+
+
+@pytest.fixture
+def own_streets(streets, tmp_path, monkeypatch):
+    """A copy that a test may damage, with a cache of its own."""
+    monkeypatch.setenv("DCAE_CACHE", str(tmp_path / "cache"))
+    return shutil.copytree(streets, tmp_path / "streets")
+
+
+@pytest.fixture(scope="session")
+def kitti():
+    if not SAMPLE.is_dir():
+        pytest.skip("The KITTI sample is not beside this checkout")
+    return SAMPLE
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

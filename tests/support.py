@@ -1,0 +1,54 @@
+"""Running the product as its users do."""
+
+import subprocess
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+CHECKOUT = Path(__file__).parents[1]
+SAMPLE = CHECKOUT.parent / "shared" / "data" / "kitti"
+SWEEP = CHECKOUT / "sweeps" / "guidance_position.py"
+
+
+def run(*command, fails=False, **options):
+    done = subprocess.run(
+        [str(part) for part in command], capture_output=True, text=True, timeout=400, **options
+    )
+    assert (done.returncode != 0) == fails, done.stdout + done.stderr
+    return done
+
+
+def refusal(*command, **options):
+    """The message of a command that must fail without a traceback."""
+    message = run(*command, fails=True, **options).stderr
+    assert "Traceback" not in message
+    return message
+
+
+def rows_of(out, study):
+    return pq.read_table(out / study / "results.parquet").to_pylist()
+
+
+def mlflow_runs(out, study):
+    """The client, the parent runs and the child runs."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{out / 'mlflow.db'}")
+    runs = client.search_runs([client.get_experiment_by_name(study).experiment_id])
+    children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+    return client, [run for run in runs if "mlflow.parentRunId" not in run.data.tags], children
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "Timed out"
+        time.sleep(0.1)
+    return value
+
+
+def files_of(root, role):
+    """The synthetic training files of a role: velodyne_raw, groundtruth or data (the images)."""
+    top = root / ("raw" if role == "data" else "train")
+    return sorted(path for path in top.rglob("*.png") if role in path.relative_to(top).parts)

@@ -1,0 +1,140 @@
+"""All that is settled before Ray starts."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from dcae_core import presets
+from dcae_core.errors import UsageError
+from dcae_platform.cli.shared import parse_changes
+from dcae_platform.output import resolve_out
+from dcae_platform.placement import Node, Placement, Request, place
+from dcae_platform.runner import prepare
+from dcae_platform.study import Ablation
+from dcae_storage import codec
+from support import CHECKOUT, SWEEP, files_of, refusal, run
+
+STUDY = Ablation(
+    "study",
+    presets.dcae_paper(),
+    {"vanilla": {"method.guidance.weight": 0}, "guided": {}},
+    across={"method.stem": ["raw", "filled"]},
+)
+
+
+def ids(data, *settings):
+    study = STUDY.configured("smoke", parse_changes(list(settings)))
+    return {cell.trial_id for cell in prepare(study, "smoke", 2, data, data, Request()).plan.trials}
+
+
+def test_variants_are_crossed_and_share_their_seeds():
+    runs = STUDY.expand(3)
+    cells = {(run.variant, run.config.method.stem, run.config.seed) for run in runs if not run.reference}
+    assert cells == {(v, s, n) for v in ("vanilla", "guided") for s in ("raw", "filled") for n in range(3)}
+    references = [run.variant for run in runs if run.reference]
+    assert references == ["untrained", "untrained", "fill", "ip-basic", "ip-basic-multiscale"]
+
+
+def test_identity_follows_config_and_data_but_not_spelling_or_place(own_streets, tmp_path):
+    before = ids(own_streets)
+    assert len(before) == 8
+    assert ids(own_streets, "optimizer.max_gradient_norm=1", "optimizer.learning_rate = .001") == before
+    assert ids(shutil.copytree(own_streets, tmp_path / "copy")) == before
+    assert ids(own_streets, "method.stem=raw") < before
+    assert not ids(own_streets, "method.latent.stride=2") & before
+    codec.write_depth(files_of(own_streets, "velodyne_raw")[0], np.eye(88, 304) * 20)
+    assert not ids(own_streets) & before
+
+
+def test_identity_follows_the_code(tmp_path):
+    core = shutil.copytree(CHECKOUT / "dcae_core", tmp_path / "dcae_core")
+    command = [sys.executable, "-c", "from dcae_platform.identity import code_digest; print(code_digest())"]
+    before = run(*command, cwd=tmp_path).stdout
+    (core / "layers/unet.py").write_text((core / "layers/unet.py").read_text().replace("0.1", "0.2"))
+    assert run(*command, cwd=tmp_path).stdout != before
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("method.guidance.wieght=1", "Did you mean 'method.guidance.weight'"),
+        ("method.guidance.weight=-1", "-1 for method.guidance.weight"),
+        ("method.guidance.weight=NaN", "finite"),
+        ("method.guidance.weight=0,5", "'0,5' for method.guidance.weight"),
+        ("method.stem=dense", "'raw' or 'filled'"),
+        ("method.guidance.source=rgb", "method.latent.channels of 3"),
+        ("budget.steps=0", "nothing to train"),
+        ("seed", "seed=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_named(setting, message):
+    with pytest.raises(UsageError, match=message):
+        STUDY.configured("smoke", parse_changes([setting])).expand(1)
+
+
+@pytest.mark.parametrize("name", ["../up", "trials", ""])
+def test_a_study_cannot_leave_or_usurp_its_folder(name):
+    with pytest.raises(UsageError, match="cannot name"):
+        Ablation(name, presets.dcae(), {"a": {}}).expand(1)
+
+
+@pytest.mark.parametrize(
+    ("asked", "nodes", "trials", "expected"),
+    [
+        (Request(), [Node(2, 0)], 30, Placement(1, 1, 0, 2)),
+        (Request(), [Node(16, 0)], 1, Placement(1, 16, 0, 1)),
+        (Request(), [Node(16, 0)], 5, Placement(1, 3, 0, 5)),
+        (Request(workers=2), [Node(2, 0)], 30, Placement(2, 1, 0, 1)),
+        (Request(), [Node(4, 0), Node(64, 4)], 30, Placement(1, 8, 1, 4)),
+        (Request(gpus=0.25), [Node(16, 2)], 30, Placement(1, 2, 0.25, 8)),
+        (Request(gpus=0), [Node(4, 1)], 30, Placement(1, 1, 0, 4)),
+    ],
+)
+def test_placement(asked, nodes, trials, expected):
+    assert place(asked, nodes, trials) == expected
+
+
+def test_an_impossible_request_shows_its_arithmetic():
+    with pytest.raises(
+        UsageError, match=r"4 x \(1 CPU, 1 GPU\) = 4 CPU and 4 GPU, but Ray has \(8 CPU, 2 GPU\)"
+    ):
+        place(Request(workers=4), [Node(8, 2)], 1)
+
+
+def test_results_avoid_a_folder_that_ray_evicts(tmp_path, monkeypatch):
+    working = tmp_path / "session/runtime_resources/working_dir_files/_ray_pkg_1"
+    working.mkdir(parents=True)
+    monkeypatch.chdir(working)
+    assert not resolve_out(None).is_relative_to(tmp_path / "session")
+    with pytest.raises(UsageError, match="evict"):
+        resolve_out(working / "mine")
+
+
+def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
+    done = run(sys.executable, SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
+    assert "30 trials, 30 to run." in done.stdout and "synthetic" in done.stdout
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["sweep", "guidance_postion"], "Did you mean 'guidance_position'"),
+        (["sweep", "guidance_position", "--budget", "quik"], "Did you mean 'quick'"),
+        (["train", "--data", "nowhere"], "nowhere does not exist"),
+        (["train", "--workers", "3"], "cannot be split evenly"),
+        (["evaluate", "--model", "dcae"], "must be trained first"),
+        (["data", "check", "."], "data_depth_velodyne.zip"),
+        (["ui"], "no mlflow.db"),
+        (["report"], "No study"),
+    ],
+)
+def test_a_mistake_gets_one_message(arguments, message, tmp_path):
+    assert message in refusal("dcae", *arguments, cwd=tmp_path)
+
+
+def test_help_loads_no_heavy_library():
+    program = "import sys, dcae_platform.cli; print(*sys.modules)"
+    assert not {"torch", "ray", "mlflow", "numpy"} & set(run(sys.executable, "-c", program).stdout.split())

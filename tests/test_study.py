@@ -1,0 +1,201 @@
+"""Whole studies, on a real embedded Ray and a real MLflow store."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import SWEEP, files_of, mlflow_runs, refusal, rows_of, run, wait_for
+
+NAME = "guidance_position"
+OWN_SWEEP = """
+from dcae_core import presets
+from dcae_platform.study import Ablation
+
+Ablation("own", presets.dcae().changed({"method.width": 8}), %r).main()
+"""
+
+
+def own_sweep(folder, data, variants, *flags):
+    (folder / "own.py").write_text(OWN_SWEEP % variants)
+    flags = ("--data", data, "--out", folder / "out", "--budget", "smoke", "--seeds", 1, *flags)
+    return [str(part) for part in (sys.executable, folder / "own.py", *flags)]
+
+
+@pytest.fixture(scope="module")
+def study(streets, tmp_path_factory):
+    """The shipped sweep, run with a relative --out whose name needs quoting."""
+    folder = tmp_path_factory.mktemp("study")
+    command = [sys.executable, SWEEP, "--data", streets, "--out", "my résults 100%", "--budget", "smoke"]
+    done = run(*command, "--seeds", 2, cwd=folder)
+    return folder / "my résults 100%", command, done
+
+
+def test_the_table_is_printed_without_rays_chatter(study):
+    _, _, done = study
+    assert all(word in done.stdout for word in ("synthetic", "stem=filled", "decoder", "ip-basic", "±"))
+    assert done.stdout.split()[0] == NAME and len(done.stderr.splitlines()) < 40
+
+
+def test_results_have_a_row_for_each_trial(study):
+    rows = rows_of(study[0], NAME)
+    assert len(rows) == len({row["trial_id"] for row in rows}) == len({row["rmse_mm"] for row in rows}) == 20
+    assert {(row["state"], row["frames"], row["data"]) for row in rows} == {("complete", 3, "synthetic")}
+    assert {row["method.stem"] for row in rows} == {"raw", "filled"}
+    assert [path.name for path in study[0].parent.iterdir()] == [study[0].name]
+
+
+def test_a_checkpoint_scores_again_as_its_row_says(study, streets):
+    row = rows_of(study[0], NAME)[7]
+    scores = json.loads(
+        run("dcae", "evaluate", "--model", row["checkpoint"], "--data", streets, "--json").stdout
+    )
+    assert scores["rmse_mm"] == pytest.approx(row["rmse_mm"], rel=1e-5)
+    assert "overlap" in refusal(
+        "dcae", "evaluate", "--model", row["checkpoint"], "--data", streets, "--split", "train"
+    )
+
+
+def test_mlflow_mirrors_the_results(study):
+    client, [parent], children = mlflow_runs(study[0], NAME)
+    rows = {row["mlflow_run_id"]: row for row in rows_of(study[0], NAME)}
+    assert parent.info.status == "FINISHED" and {run.info.run_id for run in children} == set(rows)
+    for child in children:
+        row = rows[child.info.run_id]
+        assert (child.info.status, child.data.tags["data"]) == ("FINISHED", "synthetic")
+        assert child.data.metrics["rmse_mm"] == row["rmse_mm"]
+        assert child.data.params["method.stem"] == row["method.stem"]
+        assert child.inputs.dataset_inputs[0].dataset.digest == row["data_digest"]
+    run_id = children[0].info.run_id
+    assert sorted(point.step for point in client.get_metric_history(run_id, "loss/depth")) == [1, 2, 3, 4]
+    model, pictures = client.list_artifacts(run_id)
+    assert model.path == "model.safetensors" and len(client.list_artifacts(run_id, pictures.path)) == 5
+
+
+def test_the_report_is_self_contained_and_can_be_rebuilt(study):
+    path = study[0] / NAME / "report.html"
+    page = path.read_text()
+    sources = re.findall(r'(?:src|href)="(.{11})', page)
+    assert len(sources) > 30 and set(sources) == {"data:image/"}
+    path.unlink()
+    run("dcae", "report", "--out", study[0])
+    assert path.read_text() == page
+    assert "20 complete" in run("dcae", "status", "--out", study[0]).stdout
+
+
+def test_a_second_run_trains_nothing(study):
+    out, command, _ = study
+    before = rows_of(out, NAME)
+    done = run(*command, "--seeds", 2, cwd=out.parent)
+    assert "Running on" not in done.stderr and rows_of(out, NAME) == before
+    assert [len(runs) for runs in mlflow_runs(out, NAME)[1:]] == [1, 20]
+    assert "30 trials, 10 to run" in run(*command, "--dry-run", cwd=out.parent).stdout
+
+
+def test_the_ui_serves_the_runs(study, free_port):
+    command = ["dcae", "ui", "--out", str(study[0]), "--port", str(free_port)]
+    run_id = rows_of(study[0], NAME)[0]["mlflow_run_id"]
+    url = f"http://127.0.0.1:{free_port}/api/2.0/mlflow/runs/get?run_id={run_id}"
+
+    def answer():
+        with suppress(OSError):
+            return json.load(urllib.request.urlopen(url))
+
+    with subprocess.Popen(command, start_new_session=True) as server:
+        try:
+            assert wait_for(answer)["run"]["info"]["run_name"] == "vanilla, stem=raw, seed 0"
+        finally:
+            os.killpg(server.pid, signal.SIGTERM)
+
+
+def test_bad_trials_spoil_only_themselves(own_streets, tmp_path):
+    image = files_of(own_streets, "data")[0]
+    image.write_bytes(image.read_bytes()[:2000])
+    blind = {"method.guidance.weight": 0}
+    variants = {
+        "blind": blind,
+        "twin": blind,
+        "unreadable": {},
+        "wild": blind | {"optimizer.learning_rate": 1e20},
+    }
+    message = refusal(*own_sweep(tmp_path, own_streets, variants, "--no-cache"))
+    rows = rows_of(tmp_path / "out", "own")
+    assert [row["state"] for row in rows] == ["complete", "complete", "failed", "diverged"]
+    assert image.name in message and rows[0]["trial_id"] == rows[1]["trial_id"]
+    states = {run.data.tags["state"]: run.info.status for run in mlflow_runs(tmp_path / "out", "own")[2]}
+    assert states == {"complete": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
+    assert "1 to run" in run(*own_sweep(tmp_path, own_streets, variants, "--dry-run")).stdout
+
+
+def test_a_stopped_study_resumes_in_its_own_mlflow_run(streets, tmp_path):
+    out, steps = tmp_path / "out", 400
+    command = own_sweep(tmp_path, streets, {"only": {}}, "--set", f"budget.steps={steps}", "--cpus", 1)
+    with subprocess.Popen(command, env=os.environ | {"DCAE_CHECKPOINT_SECONDS": "1"}) as driver:
+        try:
+            wait_for(lambda: list(out.glob("trials/*/resume.safetensors")) and mlflow_runs(out, "own")[2])
+            helpers = psutil.Process(driver.pid).children(recursive=True)
+        finally:
+            driver.terminate()
+    assert driver.returncode != 0 and not psutil.wait_procs(helpers, timeout=30)[1]
+    _, [parent], [child] = mlflow_runs(out, "own")
+    assert (parent.info.status, child.info.status) == ("KILLED", "KILLED")
+
+    # A mark in the checkpoint's curve shows whether the run goes on from there or starts again.
+    [resume] = out.glob("trials/*/resume.safetensors")
+    resume.write_bytes(resume.read_bytes().replace(b"loss/depth", b"loss/marks", 1))
+    run(*command)
+    client, [parent], [resumed] = mlflow_runs(out, "own")
+    assert (resumed.info.run_id, resumed.info.status) == (child.info.run_id, "FINISHED")
+    logged = [point.step for point in client.get_metric_history(child.info.run_id, "loss/guidance")]
+    assert sorted(logged) == list(range(10, steps + 1, 10))
+    assert rows_of(out, "own")[0]["curve"][0]["name"] == "loss/marks" and not resume.exists()
+
+
+def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
+    flags = ("--set", "budget.steps=12", "--set", "method.width=8", "--set", "precision=fp32")
+    # Without this, the product's own setting is what keeps Ray on loopback.
+    environment = {
+        name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+    }
+    listening, commands = set(), set()
+    command = own_sweep(tmp_path, streets, {"only": {}}, "--workers", 2, *flags)
+    with subprocess.Popen(command, env=environment) as driver:
+
+        def ended():
+            with suppress(psutil.Error):
+                for process in (
+                    psutil.Process(driver.pid),
+                    *psutil.Process(driver.pid).children(recursive=True),
+                ):
+                    commands.add(" ".join(process.cmdline()))
+                    listening.update(c.laddr.ip for c in process.net_connections() if c.status == "LISTEN")
+            return driver.poll() is not None
+
+        wait_for(ended, 400)
+    assert driver.returncode == 0
+    assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert any("RayTrainWorker" in line for line in commands)
+    assert not any("dashboard/dashboard.py" in line for line in commands)  # It holds Ray's metadata probe.
+
+    [two] = rows_of(tmp_path / "out", "own")
+    assert (
+        two["workers"] == 2 and len({frame["frame"] for frame in two["frame_scores"]}) == two["frames"] == 3
+    )
+    again = run("dcae", "evaluate", "--model", two["checkpoint"], "--data", streets, "--json")
+    assert json.loads(again.stdout)["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-5)
+
+    done = run(
+        "dcae", "train", "--data", streets, "--out", tmp_path / "one", "--budget", "smoke", "--json", *flags
+    )
+    one = json.loads(done.stdout)
+    assert one["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-3)
+    assert Path(one["checkpoint"]) == tmp_path / "one/model.safetensors" and Path(one["checkpoint"]).exists()
+    assert "untrained" in done.stderr and "fill" in done.stderr

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+
+from dcae_core import presets
+from dcae_core.checkpoint import Checkpoint
+from dcae_core.data.batches import TrainingBatches
+from dcae_core.data.points import see_through
+from dcae_core.evaluator import Diverged, evaluate
+from dcae_core.metrics import mean_scores
+from dcae_core.trainer import Trainer
+from dcae_core.workers import Workers
+from dcae_platform.data import Data
+from support import files_of
+
+ALONE = Workers(torch.device("cpu"))
+
+
+def trainer_for(root, name="dcae", cache=True, loaders=0, **changes):
+    config = (
+        presets.named(name).with_budget("smoke").changed({"method.width": 8, "budget.steps": 6} | changes)
+    )
+    data = Data.open(root)
+    frames = [split(config, build_cache=cache) for split in (data.training, data.validation)]
+    return Trainer(config, *frames, ALONE, loaders)
+
+
+def trained(trainer):
+    list(trainer.run())
+    return torch.cat([parameter.flatten() for parameter in trainer.method.parameters()])
+
+
+@pytest.mark.parametrize("name", ["dcae", "dcae-paper"])
+def test_a_resumed_run_equals_an_undisturbed_one(streets, tmp_path, name):
+    whole, first, second = (trainer_for(streets, name) for _ in range(3))
+    for step in first.run():
+        if step == 3:
+            break
+    (tmp_path / "resume").write_bytes(first.checkpoint().to_bytes())
+    second.resume(Checkpoint.read(tmp_path / "resume"))
+    assert second.step == 3
+    assert torch.equal(trained(second), trained(whole)) and second.curve == whole.curve
+
+
+def test_the_seed_alone_decides_the_result(own_streets):
+    uncached = trained(trainer_for(own_streets, cache=False))
+    assert torch.equal(trained(trainer_for(own_streets)), uncached)
+    assert torch.equal(trained(trainer_for(own_streets, loaders=1)), uncached)
+    assert not torch.equal(trained(trainer_for(own_streets, seed=1)), uncached)
+
+
+def test_ground_truth_has_no_part_in_training(own_streets):
+    with_truth = trained(trainer_for(own_streets))
+    for path in files_of(own_streets, "groundtruth"):
+        path.unlink()
+    assert torch.equal(trained(trainer_for(own_streets, **{"budget.validations": 0})), with_truth)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_training_lowers_the_error(streets, precision):
+    changes = {"budget.steps": 150, "budget.batch_size": 2, "budget.crop_width": 128, "precision": precision}
+    trainer = trainer_for(streets, "dcae-paper", **changes)
+    frames = Data.open(streets).validation(trainer.config, build_cache=False)
+
+    def error():
+        return mean_scores([frame.scores for frame in evaluate(trainer.method, frames, ALONE)]).mae_mm
+
+    before = error()
+    trained(trainer)
+    assert trainer.bf16 == (precision == "bf16") and error() < 0.7 * before
+
+
+def test_divergence_is_noticed(streets):
+    with pytest.raises(Diverged):
+        trained(trainer_for(streets, **{"optimizer.learning_rate": 1e20}))
+
+
+def test_workers_split_the_batch_of_a_lone_worker(streets):
+    config = presets.dcae()
+    frames = Data.open(streets).training(config, build_cache=False)
+    whole, odd = (TrainingBatches(frames, config, slots)[7] for slots in (range(8), range(1, 8, 2)))
+    assert torch.equal(odd.sparse_m, whole.sparse_m[1::2]) and torch.equal(odd.image, whole.image[1::2])
+    assert whole.target_m.any() and not (whole.sparse_m * whole.target_m).any()
+
+
+def test_a_point_behind_its_neighbour_is_seen_through():
+    sparse_m = np.zeros((9, 30), np.float32)
+    sparse_m[4, [2, 4, 6, 25]] = 10, 30, 10.5, 30
+    assert np.argwhere(see_through(sparse_m)).tolist() == [[4, 4]]
