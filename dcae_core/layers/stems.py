@@ -12,7 +12,7 @@ from torch import Tensor
 from dcae_core.layers.fill import nearest_surfaces, pyramid_fill
 
 _TYPICAL_M, _NEAREST_M, _FARTHEST_M = 16.0, 0.1, 256.0
-RAW_FEATURES, FILLED_FEATURES, ALTERNATIVES = 2, 5, 3
+RAW_FEATURES, FILLED_FEATURES, ALTERNATIVES = 3, 5, 3
 
 
 def to_code(depth_m: Tensor) -> Tensor:
@@ -33,10 +33,10 @@ class Stem:
 
 
 def raw_stem(sparse_m: Tensor) -> Stem:
-    """The points and their mask. Nearer is larger and empty is 0, so max-pooling keeps the nearest point."""
-    measured = (sparse_m > 0).float()
-    nearness = (math.log(_FARTHEST_M / _TYPICAL_M) - to_code(sparse_m)) / 2
-    return Stem(torch.cat([nearness * measured, measured], dim=1))
+    """The points twice, and their mask. Empty is 0, so max-pooling keeps a cell's nearest and farthest."""
+    measured, code = (sparse_m > 0).float(), to_code(sparse_m)
+    nearness, farness = (math.log(_FARTHEST_M / _TYPICAL_M) - code) / 2, (code + 2).clamp_min(0) / 2
+    return Stem(torch.cat([nearness * measured, measured, farness * measured], dim=1))
 
 
 def filled_stem(sparse_m: Tensor) -> Stem:

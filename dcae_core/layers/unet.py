@@ -46,6 +46,12 @@ class UNet(nn.Module):
         self.up = nn.ModuleList(convolution(width, width) for _, width in rising)
         self.head = nn.Conv2d(widths[0], outputs, 3, padding=1)
         with torch.no_grad():
+            # Starting near the identity, depth reaches the output from the first step, and is learned sooner.
+            _, *inner = (m for m in (*self.down.modules(), *self.up.modules()) if isinstance(m, nn.Conv2d))
+            for layer in inner:
+                layer.weight *= 0.3
+                if layer.in_channels == layer.out_channels:
+                    layer.weight += nn.init.dirac_(torch.empty_like(layer.weight))
             self.head.weight *= 0.1
             self.head.get_parameter("bias").zero_()
 
