@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from dcae_platform.tracking import tracking_uri
+
 CHECKOUT = Path(__file__).parents[1]
 SAMPLE = CHECKOUT.parent / "shared" / "data" / "kitti"
 SWEEP = CHECKOUT / "sweeps" / "guidance_position.py"
@@ -34,7 +36,7 @@ def mlflow_runs(out, study):
     """The client, the parent runs and the child runs."""
     from mlflow import MlflowClient
 
-    client = MlflowClient(f"sqlite:///{out / 'mlflow.db'}")
+    client = MlflowClient(tracking_uri(out))
     runs = client.search_runs([client.get_experiment_by_name(study).experiment_id])
     children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
     return client, [run for run in runs if "mlflow.parentRunId" not in run.data.tags], children

@@ -114,3 +114,28 @@ def test_ip_basic_scores_as_its_authors_code_on_the_sample(kitti):
     scores = json.loads(run("dcae", "evaluate", "--model", "ip-basic", "--data", kitti, "--json").stdout)
     assert [scores[name] for name in HEADLINE] == pytest.approx([934.48, 227.07, 1.853, 0.919], rel=1e-2)
     assert (scores["frames"], scores["data"]) == (10, "KITTI sample")
+
+
+def test_kittis_own_folders_serve_as_truth_and_input(streets, tmp_path):
+    for truth in streets.glob("val/*/proj_depth/groundtruth/*/*.png"):
+        path = tmp_path / truth.parts[-5] / truth.parts[-2] / truth.name
+        path.parent.mkdir(parents=True)
+        codec.write_depth(path, codec.read_depth_m(truth) + 1)
+    done = run(
+        "dcae",
+        "evaluate",
+        "--pred",
+        tmp_path,
+        "--truth",
+        streets / "val",
+        "--input",
+        streets / "val",
+        "--json",
+    )
+    scores = json.loads(done.stdout)
+    assert [scores[name] for name in ("on_input_mae_mm", "off_input_mae_mm", "frames", "synthetic")] == [
+        1000,
+        1000,
+        3,
+        True,
+    ]

@@ -138,3 +138,16 @@ def test_a_mistake_gets_one_message(arguments, message, tmp_path):
 def test_help_loads_no_heavy_library():
     program = "import sys, dcae_platform.cli; print(*sys.modules)"
     assert not {"torch", "ray", "mlflow", "numpy"} & set(run(sys.executable, "-c", program).stdout.split())
+
+
+@pytest.mark.parametrize("key", ["seed", "budget.steps", "method.stem"])
+def test_a_variant_cannot_change_what_is_shared_or_crossed(key):
+    with pytest.raises(UsageError, match=key):
+        Ablation("s", presets.dcae(), {"a": {key: 1}}, across={"method.stem": ["raw"]}).expand(1)
+
+
+def test_part_of_a_study_has_the_key_of_the_whole(streets):
+    def key(changes):
+        return prepare(STUDY.configured("smoke", changes), "smoke", 1, streets, streets, Request()).plan.key
+
+    assert key({}) == key({"method.stem": "filled", "seed": 3}) != key({"method.width": 8})

@@ -34,9 +34,9 @@ def own_sweep(folder, data, variants, *flags):
 def study(streets, tmp_path_factory):
     """The shipped sweep, run with a relative --out whose name needs quoting."""
     folder = tmp_path_factory.mktemp("study")
-    command = [sys.executable, SWEEP, "--data", streets, "--out", "my résults 100%", "--budget", "smoke"]
+    command = [sys.executable, SWEEP, "--data", streets, "--out", "my résults?%20", "--budget", "smoke"]
     done = run(*command, "--seeds", 2, cwd=folder)
-    return folder / "my résults 100%", command, done
+    return folder / "my résults?%20", command, done
 
 
 def test_the_table_is_printed_without_rays_chatter(study):
@@ -50,6 +50,7 @@ def test_results_have_a_row_for_each_trial(study):
     assert len(rows) == len({row["trial_id"] for row in rows}) == len({row["rmse_mm"] for row in rows}) == 20
     assert {(row["state"], row["frames"], row["data"]) for row in rows} == {("complete", 3, "synthetic")}
     assert {row["method.stem"] for row in rows} == {"raw", "filled"}
+    assert (study[0] / "mlflow.db").exists()
     assert [path.name for path in study[0].parent.iterdir()] == [study[0].name]
 
 

@@ -3,7 +3,9 @@
 import functools
 import hashlib
 import json
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -25,5 +27,16 @@ def code_digest() -> str:
 
 
 def trial_id(config: RunConfig, data: DataLabel) -> str:
-    parts = [config.model_dump(mode="json"), data.digest, data.split, code_digest()]
+    return _identity(config.flat(), data)
+
+
+def study_key(base: RunConfig, crossed: Collection[str], data: DataLabel) -> str:
+    """The same for every run of a study, whichever seeds and levels of its factors that run takes."""
+    return _identity(
+        {key: value for key, value in base.flat().items() if key not in (*crossed, "seed")}, data
+    )
+
+
+def _identity(settings: dict[str, Any], data: DataLabel) -> str:
+    parts = [settings, data.digest, data.split, code_digest()]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -58,7 +58,7 @@ class Published(BaseModel, frozen=True):
 class Plan(Record):
     name: str
     question: str
-    key: str  # The same for two runs of a study that differ only in their seeds or variants
+    key: str  # Of the parent run in MLflow
     baseline: str
     budget: str
     data: DataLabel

@@ -59,7 +59,7 @@ def prepare(
     expanded = Plan(
         name=study.name,
         question=study.question.strip(),
-        key=identity.trial_id(study.base, label),
+        key=identity.study_key(study.base, study.across, label),
         baseline=next(iter(study.variants)),
         budget=f"{budget_name}: {study.base.budget}",
         data=label,
@@ -101,6 +101,8 @@ def run_study(study: Prepared, *, cache: bool = True, on_train: bool = False) ->
                 if any(result.state == "failed" for result in monitor.results.values())
                 else "FINISHED"
             )
+        except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the second.
+            raise UsageError("Stopped. The same command resumes the study.") from None
         finally:
             monitor.close(status, files)
     return results
@@ -112,7 +114,7 @@ def _pending_jobs(study: Prepared, cache: bool) -> list[Job]:
         trial_id: study.configs[trial_id] for trial_id, folder in folders.items() if not folder.is_done()
     }
     trials = {cell.trial_id for cell in study.plan.trials}
-    say(f"{len(trials)} trials, {len(trials - set(pending))} of them done before. Results go to {study.out}")
+    say(f"Trials done so far: {len(trials - set(pending))} of {len(trials)}. Results go to {study.out}")
     if not pending:
         return []
 

@@ -49,17 +49,17 @@ class Ablation:
     def configured(self, budget: str, changes: Mapping[str, Any]) -> "Ablation":
         """With a named budget and changes to the base. Setting a crossed factor fixes its level."""
         base = self.base.with_budget(budget).changed(changes)
-        across = {
-            key: [base.flat()[key]] if key in changes else levels for key, levels in self.across.items()
-        }
+        across = {key: [changes[key]] if key in changes else levels for key, levels in self.across.items()}
         return replace(self, base=base, across=across)
 
     def expand(self, seeds: int) -> list[Run]:
         """The references, then the trials seed by seed, so that an interrupted study has whole seeds."""
         self._check(seeds)
-        groups = [
-            dict(zip(self.across, levels, strict=True)) for levels in itertools.product(*self.across.values())
+        # Levels as the config holds them, so that 0 and 0.0 get one label and one column type.
+        levels = [
+            [self.base.changed({key: level}).flat()[key] for level in self.across[key]] for key in self.across
         ]
+        groups = [dict(zip(self.across, group, strict=True)) for group in itertools.product(*levels)]
         trials = [
             Run(variant, factors, self.base.changed({**factors, **changes, "seed": self.base.seed + seed}))
             for seed in range(seeds)
@@ -90,11 +90,13 @@ class Ablation:
                 f"'{self.name}' cannot name a study's folder. Use letters, digits, _ and -, "
                 f"and none of: {', '.join(_RESERVED)}."
             )
-        for variant, changes in self.variants.items():
-            if both := sorted(set(changes) & {*self.across, "seed"}):
-                raise UsageError(
-                    f"Variant '{variant}' sets {both[0]}, which the study crosses. Remove it there."
-                )
+        varied = {key for changes in self.variants.values() for key in changes}
+        if both := sorted(varied & set(self.across)):
+            raise UsageError(f"A variant sets {both[0]}, which the study also crosses. Keep one of the two.")
+        if shared := sorted(
+            key for key in (*varied, *self.across) if key.split(".")[0] in ("seed", "budget")
+        ):
+            raise UsageError(f"All variants share their seeds and budget. Change {shared[0]} with --set.")
         count = seeds * len(self.variants)
         for levels in self.across.values():
             count *= len(levels)

@@ -9,6 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from filelock import FileLock
 
 from dcae_core.errors import UsageError
 from dcae_core.metrics import CurvePoint, Scores
@@ -29,7 +32,8 @@ _ENVIRONMENT = {
 
 
 def tracking_uri(out: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{out / 'mlflow.db'}"
+    # "?" and "%" need quoting in a URL. With a plain "sqlite:", MLflow would create the quoted folder too.
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite+pysqlite:///{quote(str(out / 'mlflow.db'))}"
 
 
 def ui_command(out: Path, port: int) -> tuple[list[str], dict[str, str]]:
@@ -49,7 +53,6 @@ class Tracker:
 
     def __init__(self, out: Path, plan: Plan) -> None:
         os.environ.update(_ENVIRONMENT | dict(os.environ))
-        from filelock import FileLock
         from mlflow import MlflowClient
 
         for noisy in ("mlflow", "alembic"):
@@ -98,8 +101,7 @@ class Tracker:
             self._client.log_artifacts(run_id, str(folder.pictures), f"pictures ({self._plan.data.kind})")
             self._client.log_artifact(run_id, str(folder.model))
             self._client.set_tag(run_id, "collapsed", result.scores.collapsed)
-        if result.error:
-            self._client.set_tag(run_id, "error", result.error)
+        self._client.set_tag(run_id, "error", result.error or "")  # A retry that succeeds clears it.
         self._end(trial_id, result.state, "FINISHED" if result.state == "complete" else "FAILED")
 
     def mirror_reference(self, cell: Cell, scores: Scores) -> None:

@@ -65,11 +65,11 @@ def open_plane(source: FilePlane, *, build: bool, progress: Progress = SILENT) -
         label = f"{source.split}/{source.name}"
         if needed + _SPARE_BYTES > free:
             progress.note(
-                f"Caching {label} needs about {_size(needed)}, and {folder} has {_size(free)} free. "
+                f"Caching {label} needs about {size_text(needed)}, and {folder} has {size_text(free)} free. "
                 "Decoding the files instead, which is slower; set DCAE_CACHE to a larger disk."
             )
             return source
-        progress.note(f"Caching {label}: about {_size(needed)} in {folder} ({_size(free)} free).")
+        progress.note(f"Caching {label}: about {size_text(needed)} in {folder} ({size_text(free)} free).")
         path = folder / f"{slot}-{source.digest}.v{FORMAT_VERSION}"
         _write(path, source, progress, f"Caching {label}")
         return PackedPlane(path, source)
@@ -118,5 +118,5 @@ def _record(source: FilePlane, index: int) -> bytes:
     return record + bytes(-len(record) % 8)
 
 
-def _size(count: int) -> str:
+def size_text(count: int) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

@@ -79,7 +79,6 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> "Manifest":
-        cure = "Write one with: dcae data index DIR"
         try:
             table = pq.ParquetFile(path).read()
             header = json.loads((table.schema.metadata or {})[b"dcae"])
@@ -89,4 +88,7 @@ class Manifest:
             table = table.select(SCHEMA.names).cast(SCHEMA)
             return cls(root, table, header["depth_scale"], header["synthetic"])
         except (OSError, KeyError, ValueError, pa.ArrowException) as error:
-            raise DataError(f"{path} is not a dcae manifest. {cure}") from error
+            raise DataError(
+                f"{path} is not a dcae manifest. Move it away, or name another file; "
+                "dcae data index DIR writes one."
+            ) from error

@@ -41,8 +41,10 @@ def _examined(folder: Path, depth_scale: float | None, *, every_frame: bool) -> 
     from rich.table import Table
 
     from dcae_platform.console import PROGRESS, console
+    from dcae_storage.cache import estimate_bytes, size_text
     from dcae_storage.checks import examine
     from dcae_storage.index import open_data
+    from dcae_storage.planes import FilePlane
 
     manifest = open_data(folder, depth_scale, PROGRESS)
     findings = examine(manifest, every_frame=every_frame, progress=PROGRESS)
@@ -62,4 +64,11 @@ def _examined(folder: Path, depth_scale: float | None, *, every_frame: bool) -> 
     for remark in findings.remarks:
         print(remark)
     findings.raise_faults()
+    if "train" in manifest.splits:
+        sparse, grey, rgb = (
+            estimate_bytes(FilePlane(manifest, "train", name)) for name in ("sparse", "grey", "rgb")
+        )
+        print(
+            f"The frame cache for training takes about {size_text(sparse + grey)}; RGB adds {size_text(rgb)}."
+        )
     return manifest

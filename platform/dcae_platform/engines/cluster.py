@@ -12,6 +12,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
+import torch
 from ray._private import ray_constants, services
 from ray._private.node import Node as RayNode
 
@@ -84,6 +85,7 @@ def _start_private() -> None:
     ):
         ray.init(
             "local",
+            num_gpus=torch.cuda.device_count(),  # Ray would also count cards that this PyTorch cannot use.
             include_dashboard=False,
             object_store_memory=_OBJECT_STORE_BYTES,
             log_to_driver=False,

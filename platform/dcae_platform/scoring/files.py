@@ -20,9 +20,9 @@ def score_files(
     pred: Path, truth: Path, sparse: Path | None, depth_scale: float | None
 ) -> tuple[list[Scores], dict[str, Any]]:
     """Each frame's scores, and what they are scores of."""
-    truths = pairs.depth_files(truth)
-    predictions = pairs.partners(truths, pred, PROGRESS)
-    inputs = pairs.partners(truths, sparse) if sparse else None
+    truths = pairs.depth_files(truth, "groundtruth")
+    predictions = pairs.partners(truths, pred, progress=PROGRESS)
+    inputs = pairs.partners(truths, sparse, "velodyne_raw") if sparse else None
     scale = depth_scale or codec.KITTI_SCALE
 
     def score(name: str) -> tuple[Scores, float]:

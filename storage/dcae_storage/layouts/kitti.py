@@ -111,4 +111,4 @@ def pairing_name(path: str) -> str:
     """A relative path without the parts that differ between a frame's input, image and ground truth."""
     stem = str(PurePosixPath(path).with_suffix(""))
     stem = re.sub(r"_sync_(velodyne_raw|groundtruth_depth|image)_", "_sync_", stem)
-    return re.sub(r"proj_depth/(velodyne_raw|groundtruth)/", "", stem)
+    return re.sub(r"proj_depth/(velodyne_raw|groundtruth)/|^(velodyne_raw|groundtruth_depth)/", "", stem)
