@@ -19,7 +19,7 @@ def test_a_version_1_manifest_opens():
     assert (manifest.digest, manifest.splits) == ("0eaec136167215fa56e7cfee166af7f2", ["train", "val"])
 
 
-@pytest.mark.parametrize(("name", "rmse_mm"), [("dcae", 5457.363), ("dcae-paper", 9226.694)])
+@pytest.mark.parametrize(("name", "rmse_mm"), [("dcae", 5457.129), ("dcae-paper", 9226.694)])
 def test_a_version_1_checkpoint_predicts_what_it_did(name, rmse_mm):
     frames, _ = score_model(str(V1 / f"{name}.safetensors"), V1 / "data", None)
     assert mean_scores(frames).rmse_mm == pytest.approx(rmse_mm, rel=1e-4)

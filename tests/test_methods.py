@@ -56,7 +56,7 @@ def test_an_empty_frame_gives_finite_outputs_and_gradients(name, bf16):
 @pytest.mark.parametrize("name", presets.names())
 def test_a_checkpoint_carries_its_config_and_weights(name, tmp_path):
     config = presets.named(name).changed({"seed": 5})
-    method, sparse_m = initial_method(config, CPU), batch_of().sparse_m
+    method, sparse_m = initial_method(config, CPU).eval(), batch_of().sparse_m
     (tmp_path / "m").write_bytes(Checkpoint(config, method.state_dict(), {}, {}).to_bytes())
     loaded = Checkpoint.read(tmp_path / "m")
     assert loaded.config == config
@@ -153,3 +153,10 @@ def test_ip_basic_recovers_a_wall_at_any_distance(name, depth_m):
     sparse_m = torch.zeros(1, 1, 60, 60)
     sparse_m[..., 20::4, ::3] = depth_m
     assert (initial_method(presets.named(name), CPU)(sparse_m).depth_m - depth_m).abs().max() < 1e-3
+
+
+def test_the_filled_stem_never_goes_beyond_its_fills():
+    method, sparse_m = initial_method(presets.dcae(), CPU).eval(), batch_of().sparse_m
+    with torch.no_grad():
+        method.encoder.head.bias[2:] = 50
+        assert method(sparse_m).depth_m.min() > 0.95 * sparse_m[sparse_m > 0].min()

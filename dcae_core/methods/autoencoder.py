@@ -101,8 +101,12 @@ class AutoEncoder(Method):
         latent = enlarged(maps.output.contiguous(), stride, sparse_m.shape[2:])
         if stem.fill is not None and stem.alternatives is not None:
             free, correction, weights = latent.split([channels - 1, 1, stems.ALTERNATIVES], dim=1)
-            depth = stem.fill + (weights * stem.alternatives).sum(1, keepdim=True) + _CORRECTION * correction
-            latent = torch.cat([free, depth], dim=1)
+            shift = (weights * stem.alternatives).sum(1, keepdim=True)
+            if not self.training:
+                # Beyond the fills, it invents obstacles around large holes. Training needs the gradient.
+                low, high = stem.alternatives.aminmax(dim=1, keepdim=True)
+                shift = shift.clamp(low.clamp_max(0), high.clamp_min(0))
+            latent = torch.cat([free, stem.fill + shift + _CORRECTION * correction], dim=1)
         return _averaged(latent, self.config.latent.stride), maps
 
     def decode(self, latent: Tensor, size: torch.Size) -> tuple[Tensor, UNetMaps]:

@@ -44,7 +44,7 @@ def ui_command(out: Path, port: int) -> tuple[list[str], dict[str, str]]:
     if not os.environ.get("MLFLOW_TRACKING_URI") and not (out / "mlflow.db").exists():
         raise UsageError(f"There is no mlflow.db in {out}. Give the --out that the study ran with.")
     flags = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    flags += ["--artifacts-destination", str(out / "mlartifacts")]
+    flags += ["--artifacts-destination", str(out / "mlartifacts"), "--uvicorn-opts", "--log-level warning"]
     return [sys.executable, "-m", "mlflow", "server", *flags], _ENVIRONMENT | dict(os.environ)
 
 
@@ -122,9 +122,7 @@ class Tracker:
         if experiment is None:
             served = tracking_uri(self._out).startswith(("http", "databricks"))
             location = None if served else (self._out / "mlartifacts").as_uri()
-            # Without this tag, MLflow's pages open on a view for language models, which shows no runs.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            return self._client.create_experiment(self._plan.name, location, tags)
+            return self._client.create_experiment(self._plan.name, location)
         if experiment.lifecycle_stage == "deleted":
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id

@@ -50,5 +50,7 @@ def ui(out: shared.OutOption = None, port: Annotated[int, typer.Option(min=1, ma
     from dcae_platform.tracking import ui_command
 
     command, environment = ui_command(resolve_out(out), port)
-    print(f"Open http://127.0.0.1:{port} once MLflow has started. Ctrl-C ends it.", flush=True)
+    # MLflow's start page is for language models, and shows no runs.
+    page = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    print(f"Open {page} once MLflow has started. Ctrl-C ends it.", flush=True)
     os.execve(command[0], command, environment)
