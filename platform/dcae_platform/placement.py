@@ -38,7 +38,7 @@ class Placement:
 def place(request: Request, nodes: Sequence[Node], trials: int) -> Placement:
     """By default a worker takes one GPU where there are any, and the cores are shared out evenly."""
     gpus = float(any(node.gpus for node in nodes)) if request.gpus is None else request.gpus
-    if gpus > 1 or (0 < gpus < 1 and request.workers > 1):
+    if not 0 <= gpus <= 1 or (0 < gpus < 1 and request.workers > 1):
         raise UsageError(
             f"--gpus {gpus:g} does not fit: a worker drives one GPU, and only a lone worker can share one. "
             "For N GPUs in a trial, use --workers N --gpus 1."

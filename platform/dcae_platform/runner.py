@@ -83,7 +83,6 @@ def run_study(study: Prepared, *, cache: bool = True, on_train: bool = False) ->
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise UsageError(f"Another process is running the study in {folder}. Wait for it to end.") from error
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with lock:
         study.plan.write(folder / plan.FILE_NAME)
         jobs = _pending_jobs(study, cache)
@@ -96,12 +95,9 @@ def run_study(study: Prepared, *, cache: bool = True, on_train: bool = False) ->
             results = StudyResults(study.out, study.plan, monitor.results, monitor.run_ids)
             results.write()
             files = [folder / RESULTS_FILE, write_report(results)]
-            status = (
-                "FAILED"
-                if any(result.state == "failed" for result in monitor.results.values())
-                else "FINISHED"
-            )
-        except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into the second.
+            failed = any(result.state == "failed" for result in monitor.results.values())
+            status = "FAILED" if failed else "FINISHED"
+        except (KeyboardInterrupt, SystemExit):  # Ray Train turns Ctrl-C into the second.
             raise UsageError("Stopped. The same command resumes the study.") from None
         finally:
             monitor.close(status, files)
@@ -121,9 +117,8 @@ def _pending_jobs(study: Prepared, cache: bool) -> list[Job]:
     # Packing decodes every frame once, which a short study on a large data set would never earn back.
     reads = sum(config.budget.steps * config.budget.batch_size for config in pending.values())
     cache = cache and reads > study.plan.data.train_frames
-    for config in {
-        (config.trains, config.method.training_image): config for config in pending.values()
-    }.values():
+    readers = {(c.trains, c.method.training_image, c.method.inference_image): c for c in pending.values()}
+    for config in readers.values():
         study.data.validation(config, build_cache=cache, progress=PROGRESS)
         if config.trains:
             study.data.training(config, build_cache=cache, progress=PROGRESS)
@@ -143,6 +138,7 @@ def _launch(study: Prepared, jobs: list[Job], monitor: Monitor, on_train: bool) 
     from dcae_platform.engines.tune import run_on_tune
 
     with connected() as cluster:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's own handler prints a crash dump.
         # Sized for the whole study, so that a resumed trial has the threads, and the rounding, that it had.
         placement = place(study.request, cluster.nodes, len(study.plan.trials))
         say(f"Running on {'an embedded Ray' if cluster.embedded else 'the Ray cluster'}: {placement}.")
