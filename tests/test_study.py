@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from support import SWEEP, files_of, mlflow_runs, refusal, rows_of, run, wait_for
 
@@ -99,6 +101,23 @@ def test_a_second_run_trains_nothing(study):
     assert "Running on" not in done.stderr and rows_of(out, NAME) == before
     assert [len(runs) for runs in mlflow_runs(out, NAME)[1:]] == [1, 20]
     assert "30 trials, 10 to run" in run(*command, "--dry-run", cwd=out.parent).stdout
+
+
+def test_an_mlflow_outage_costs_only_the_mirror(study, free_port, tmp_path):
+    out, command, _ = study
+    shutil.copytree(out / "trials", tmp_path / out.name / "trials")
+    down = os.environ | {"MLFLOW_TRACKING_URI": f"http://user:secret@127.0.0.1:{free_port}"}
+    done = run(*command, "--seeds", 1, cwd=tmp_path, env=down)
+    assert "MLflow failed" in done.stderr and "secret" not in done.stderr + done.stdout
+    assert [row["mlflow_run_id"] for row in rows_of(tmp_path / out.name, NAME)] == [None] * 10
+    run(*command, "--seeds", 1, cwd=tmp_path)
+    assert all(row["mlflow_run_id"] for row in rows_of(tmp_path / out.name, NAME))
+
+
+def test_a_second_driver_is_refused(study):
+    out, command, _ = study
+    with FileLock(out / NAME / ".lock"):
+        assert "Another process" in refusal(*command, cwd=out.parent)
 
 
 def test_the_ui_serves_the_runs(study, free_port):

@@ -18,7 +18,7 @@ class Estimate:
     margin: float | None  # Half of the 95% interval. One seed gives none.
 
     def text(self, digits: int = 0, sign: str = "-") -> str:
-        mean = f"{self.mean:{sign},.{digits}f}"
+        mean = f"{self.mean:{sign}z,.{digits}f}"
         return mean if self.margin is None else f"{mean} ± {self.margin:,.{digits}f}"
 
 
