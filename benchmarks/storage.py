@@ -57,10 +57,12 @@ def measure(count: int) -> None:
             indices = np.random.default_rng(0).integers(count, size=READS).tolist()
             return seconds(lambda: [plane.read(index, slice(None)).shape for index in indices])
 
-        gain = reading_s(files) / reading_s(open_plane(files, build=False))
+        packed, decoding_s = open_plane(files, build=False), reading_s(files)
+        first_gain, gain = (decoding_s / reading_s(packed) for _ in range(2))
         print(
             f"{count:,} frames: index {first_s:.1f} s, again {again_s:.1f} s, peak {index_mb:.0f} MB; "
-            f"pack LiDAR {pack_s:.1f} s, peak {pack_mb:.0f} MB; a packed read is {gain:.0f}x quicker"
+            f"pack LiDAR {pack_s:.1f} s, peak {pack_mb:.0f} MB; "
+            f"a packed read is {first_gain:.0f}x quicker at first touch, then {gain:.0f}x"
         )
 
 
