@@ -19,6 +19,7 @@ from dcae_platform.plan import Cell, Plan
 from dcae_platform.trial import TrialFolder, TrialResult
 
 if TYPE_CHECKING:
+    from mlflow import MlflowClient
     from mlflow.entities import Run
 
 # MLflow reads the first two when it is imported, and otherwise reports its use and fetches a catalogue.
@@ -48,20 +49,32 @@ def ui_command(out: Path, port: int) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-m", "mlflow", "server", *flags], _ENVIRONMENT | dict(os.environ)
 
 
+def run_pages(out: Path) -> dict[str, str]:
+    """The path of each study's table of runs. MLflow's other links open a view for language models."""
+    return {
+        experiment.name: f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+        for experiment in _connect(out).search_experiments(filter_string="name != 'Default'")
+    }
+
+
+def _connect(out: Path) -> "MlflowClient":
+    os.environ.update(_ENVIRONMENT | dict(os.environ))
+    from mlflow import MlflowClient
+
+    for noisy in ("mlflow", "alembic"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    return MlflowClient(tracking_uri(out))
+
+
 class Tracker:
     """Runs are keyed on identities, so a resumed study finds its own runs again and logs no step twice."""
 
     def __init__(self, out: Path, plan: Plan) -> None:
-        os.environ.update(_ENVIRONMENT | dict(os.environ))
-        from mlflow import MlflowClient
-
-        for noisy in ("mlflow", "alembic"):
-            logging.getLogger(noisy).setLevel(logging.ERROR)
         self._out, self._plan = out, plan
         self._tags = {"data": plan.data.kind, "data_digest": plan.data.digest, "split": plan.data.split}
         # Processes that create one SQLite database at the same moment crash.
         with FileLock(out / ".mlflow.lock"):
-            self._client = MlflowClient(tracking_uri(out))
+            self._client = _connect(out)
             self._experiment = self._open_experiment()
         found = self._search(f"tags.study_key = '{plan.key}'")
         self._parent = (found[0] if found else self._create_parent()).info.run_id

@@ -47,10 +47,11 @@ def report(out: shared.OutOption = None) -> None:
 
 def ui(out: shared.OutOption = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's pages for the results, on loopback."""
-    from dcae_platform.tracking import ui_command
+    from dcae_platform.tracking import run_pages, ui_command
 
-    command, environment = ui_command(resolve_out(out), port)
-    # MLflow's start page is for language models, and shows no runs.
-    page = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
-    print(f"Open {page} once MLflow has started. Ctrl-C ends it.", flush=True)
+    folder = resolve_out(out)
+    command, environment = ui_command(folder, port)
+    for name, page in run_pages(folder).items():
+        print(f"{name}: http://127.0.0.1:{port}{page}")
+    print("MLflow takes a few seconds to start. Ctrl-C ends it.", flush=True)
     os.execve(command[0], command, environment)
