@@ -17,23 +17,33 @@ class Diverged(Exception):
     """A loss, a weight or a prediction is no longer finite."""
 
 
-@torch.no_grad()
 def predict(method: Method, frames: FrameSource, index: int, device: torch.device) -> Prediction:
     """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
-    sparse_m = torch.from_numpy(frames.sparse_m(index, ALL, ALL))[None, None].to(device)
+    return _complete(method, *_inputs(method, frames, index), device)
+
+
+def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray, np.ndarray | None]:
     pixels = frames.image(index, ALL, ALL) if method.config.inference_image else None
+    return frames.sparse_m(index, ALL, ALL), pixels
+
+
+@torch.no_grad()
+def _complete(
+    method: Method, sparse_m: np.ndarray, pixels: np.ndarray | None, device: torch.device
+) -> Prediction:
     image = None if pixels is None else torch.tensor(pixels).permute(2, 0, 1)[None].to(device)
-    return method.eval()(sparse_m, image)
+    return method.eval()(torch.from_numpy(sparse_m)[None, None].to(device), image)
 
 
 def score(method: Method, frames: FrameSource, index: int, device: torch.device) -> FrameScores:
-    depth_m = predict(method, frames, index, device).depth_m[0, 0].cpu().numpy()
+    sparse_m, pixels = _inputs(method, frames, index)
+    depth_m = _complete(method, sparse_m, pixels, device).depth_m[0, 0].cpu().numpy()
     if not np.isfinite(depth_m).all():
         raise Diverged(f"The prediction for {frames.name(index)} is not finite.")
     truth_m = frames.truth_m(index, ALL, ALL)
     if not truth_m.any():
         raise UsageError(f"The ground truth of {frames.name(index)} holds no depth. Remove that file.")
-    return FrameScores(frames.name(index), score_frame(depth_m, truth_m, frames.sparse_m(index, ALL, ALL)))
+    return FrameScores(frames.name(index), score_frame(depth_m, truth_m, sparse_m))
 
 
 def evaluate(
