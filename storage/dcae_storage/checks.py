@@ -8,15 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dcae_storage import codec
 from dcae_storage.errors import DataError, first_few
 from dcae_storage.manifest import Manifest
+from dcae_storage.planes import ROLE_OF, PlaneName, decode
 from dcae_storage.work import SILENT, Progress, threaded
 
 SAMPLED_FRAMES = 16
-# KITTI's LiDAR reaches 120 m, and in a street a tenth of its points lie beyond about 25 m.
-_FAR_LIMIT_M = 90.0
-_NEAR_LIMIT_M = 4.0
+# The limits of the depth that a tenth of a frame's points exceed, and its usual value. KITTI's LiDAR
+# reaches 120 m, and NYU's Kinect 10 m.
+_FAR_M = {
+    "kitti": (4.0, 90.0, "in a street that is about 25 m"),
+    "nyu": (1.5, 10.5, "in a room that is about 4 m"),
+}
 # KITTI's LiDAR covers about 5% of the pixels, and its ground truth about 16%.
 _DENSE_INPUT = 0.12
 
@@ -66,7 +69,7 @@ def examine(manifest: Manifest, *, every_frame: bool = False, progress: Progress
         findings.faults += faults[:5]
         if len(faults) > 5:
             findings.faults.append(f"{len(faults) - 5:,} more frames of {split} have such faults.")
-        _judge_pixels(summary, manifest.depth_scale, findings)
+        _judge_pixels(summary, manifest, findings)
     return findings
 
 
@@ -110,7 +113,8 @@ def _leaks(manifest: Manifest) -> list[str]:
             f"Training and evaluation overlap: {first_few(copies['sparse'].to_pylist())} also occur among "
             "the evaluation frames. Take them out of the train folder."
         )
-    if len(same := table.filter(pc.field("sparse_hash") == pc.field("truth_hash"))):
+    same = table.filter(pc.field("sparse_hash") == pc.field("truth_hash"))
+    if len(same) and manifest.layout != "nyu":  # There, the input is drawn from the ground truth's file.
         faults.append(_input_is_truth(first_few(same["sparse"].to_pylist())))
     return faults
 
@@ -158,11 +162,13 @@ def spread(count: int, limit: int | None) -> np.ndarray:
 
 
 def _read_frame(manifest: Manifest, row: dict[str, Any], with_image: bool) -> _FrameFacts:
+    def read(name: PlaneName) -> np.ndarray:
+        return decode(manifest.layout, manifest.depth_scale, name, manifest.root / row[ROLE_OF[name]])
+
     try:
-        sparse = codec.read_codes(manifest.root / row["sparse"])
-        truth = codec.read_codes(manifest.root / row["truth"]) if row["truth"] else None
+        sparse, truth = read("sparse"), read("truth") if row["truth"] else None
         if with_image and row["image"]:
-            codec.read_image(manifest.root / row["image"], "RGB")
+            read("rgb")
     except DataError as error:
         return _FrameFacts(fault=str(error))
     points = sparse[sparse > 0]
@@ -179,12 +185,13 @@ def _read_frame(manifest: Manifest, row: dict[str, Any], with_image: bool) -> _F
     )
 
 
-def _judge_pixels(summary: SplitSummary, scale: float, findings: Findings) -> None:
-    if summary.far_m is not None and not _NEAR_LIMIT_M <= summary.far_m <= _FAR_LIMIT_M:
-        # A scene can be that near, but no LiDAR that fits this layout sees that far.
-        (findings.faults if summary.far_m > _FAR_LIMIT_M else findings.remarks).append(
+def _judge_pixels(summary: SplitSummary, manifest: Manifest, findings: Findings) -> None:
+    scale, (low_m, high_m, usual) = manifest.depth_scale, _FAR_M[manifest.layout]
+    if summary.far_m is not None and not low_m <= summary.far_m <= high_m:
+        # A scene can be that near, but no sensor that fits this layout sees that far.
+        (findings.faults if summary.far_m > high_m else findings.remarks).append(
             f"{summary.split}: implausible range. At {scale:g} to the metre, a tenth of the points lie "
-            f"beyond {summary.far_m:.1f} m; in a street that is about 25 m. If the files use another "
+            f"beyond {summary.far_m:.1f} m; {usual}. If the files use another "
             "scale (1000 for millimetres), say so: dcae data index DIR --depth-scale N"
         )
     if summary.input_density is not None and summary.input_density > _DENSE_INPUT:

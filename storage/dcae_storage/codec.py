@@ -13,6 +13,7 @@ from dcae_storage.errors import DataError
 
 KITTI_SCALE = 256.0
 MAX_PIXELS = 50_000_000
+Mode = Literal["L", "RGB"]
 
 
 @contextmanager
@@ -62,14 +63,19 @@ def read_depth_m(path: Path, scale: float = KITTI_SCALE) -> np.ndarray:
     return to_metres(read_codes(path), scale)
 
 
-def write_depth(path: Path, depth_m: np.ndarray, scale: float = KITTI_SCALE) -> None:
-    """Write a 16-bit PNG. NaN, infinite and negative depths become missing; far ones saturate."""
+def to_codes(depth_m: np.ndarray, scale: float) -> np.ndarray:
+    """NaN, infinite and negative depths become missing; far ones saturate."""
     valid = np.isfinite(depth_m) & (depth_m > 0)
     codes = np.clip(np.rint(np.where(valid, depth_m, 0).astype(np.float64) * scale), 1, 65535)
-    Image.fromarray((codes * valid).astype(np.uint16)).save(path, format="PNG", compress_level=1)
+    return (codes * valid).astype(np.uint16)
 
 
-def read_image(path: Path, mode: Literal["L", "RGB"], content: bytes | None = None) -> np.ndarray:
+def write_depth(path: Path, depth_m: np.ndarray, scale: float = KITTI_SCALE) -> None:
+    """Write a 16-bit PNG."""
+    Image.fromarray(to_codes(depth_m, scale)).save(path, format="PNG", compress_level=1)
+
+
+def read_image(path: Path, mode: Mode, content: bytes | None = None) -> np.ndarray:
     """uint8 (H, W, C): Pillow's luma for "L", three colours for "RGB"."""
     with _opened(path, content) as image:
         if image.mode.startswith(("I", "F")):

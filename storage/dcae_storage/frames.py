@@ -15,8 +15,9 @@ from dcae_storage.work import SILENT, Progress
 class Frames:
     """Reads the named planes and no others, so a label-free run cannot see ground truth.
 
-    With "truth" among them, only frames that have it are listed. `limit` keeps that many, evenly spaced.
-    `build_cache` packs the planes first; a pack that is already there serves either way.
+    With "truth" among them, only frames that have it are listed. `among` is a mask of the split's rows to
+    keep, and `limit` keeps that many of those, evenly spaced. `build_cache` packs the planes first;
+    a pack that is already there serves either way.
     """
 
     def __init__(
@@ -25,12 +26,14 @@ class Frames:
         split: str,
         planes: Sequence[PlaneName],
         *,
+        among: np.ndarray | None = None,
         limit: int | None = None,
         build_cache: bool = False,
         progress: Progress = SILENT,
     ) -> None:
         rows = manifest.rows(split)
-        listed = np.flatnonzero(rows["truth" if "truth" in planes else "sparse"].is_valid().to_numpy())
+        present = rows["truth" if "truth" in planes else "sparse"].is_valid().to_numpy()
+        listed = np.flatnonzero(present if among is None else present & among)
         self._positions = listed[spread(len(listed), limit)]
         self._keys = rows.select(["drive", "camera", "frame"])
         self._sizes = np.stack([rows["height"].to_numpy(), rows["width"].to_numpy()], axis=1)
@@ -46,6 +49,8 @@ class Frames:
 
     def name(self, index: int) -> str:
         key = self._keys.slice(self._positions[index], 1).to_pylist()[0]
+        if not key["camera"]:
+            return f"{key['drive']}/{key['frame']:05d}"
         return f"{key['drive']}/image_{key['camera']:02d}/{key['frame']:010d}"
 
     def size(self, index: int) -> tuple[int, int]:

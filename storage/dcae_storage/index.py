@@ -8,16 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from dcae_storage import codec
+from dcae_storage import codec, nyu_protocol
 from dcae_storage.errors import DataError
-from dcae_storage.layouts import FoundFrame, kitti
+from dcae_storage.layouts import FoundFrame, kitti, nyu
 from dcae_storage.locations import cache_folder, path_key
-from dcae_storage.manifest import FILE_NAME, INTRINSICS, KEY, ROLES, SCHEMA, Manifest, content_hash
+from dcae_storage.manifest import FILE_NAME, INTRINSICS, KEY, ROLES, SCHEMA, Layout, Manifest, content_hash
 from dcae_storage.work import SILENT, Progress, threaded
 
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
 _UNRECTIFIED = (512, 1392)
 _BATCH_ROWS = 4096
+_SCALES = {"kitti": codec.KITTI_SCALE, "nyu": nyu_protocol.SCALE}
 
 Row = dict[str, Any]
 
@@ -26,7 +27,7 @@ def open_data(path: Path, depth_scale: float | None = None, progress: Progress =
     """Index a folder, or check a manifest against its files. Nothing is written beside the data.
 
     Only files whose size or times changed since the last call are read. Without `depth_scale`, the
-    scale that this data was last indexed with serves, or else KITTI's.
+    scale that this data was last indexed with serves, or else its layout's.
     """
     path = path.expanduser().resolve()
     if not path.exists():
@@ -34,7 +35,7 @@ def open_data(path: Path, depth_scale: float | None = None, progress: Progress =
     remembered = remembered_path(path)
     if path.is_dir():
         earlier = [Manifest.read(file) for file in (remembered, path / FILE_NAME) if file.exists()]
-        frames, remarks = kitti.find_frames(path)
+        layout, frames, remarks = _find(path)
         for remark in remarks:
             progress.note(remark)
         root, synthetic, count = path, (path / SYNTHETIC_MARKER).exists(), len(frames)
@@ -43,7 +44,8 @@ def open_data(path: Path, depth_scale: float | None = None, progress: Progress =
         earlier = [Manifest.read(file) for file in (remembered, path) if file.exists()]
         given = earlier[-1]
         root, synthetic, count = given.root, given.synthetic, len(given.table)
-        rows = _rows_of(given.table)
+        layout, rows = given.layout, _rows_of(given.table)
+    earlier = [manifest for manifest in earlier if manifest.layout == layout]
 
     known = {
         (row[role], row[f"{role}_stamp"]): (row[f"{role}_hash"], row["height"], row["width"])
@@ -52,15 +54,17 @@ def open_data(path: Path, depth_scale: float | None = None, progress: Progress =
         for role in ROLES
     }
     batches, pending = [], []
-    for row in progress.track(threaded(lambda row: _measure(root, row, known), rows), count, "Indexing"):
+    for row in progress.track(
+        threaded(lambda row: _measure(root, layout, row, known), rows), count, "Indexing"
+    ):
         pending.append(row)
         if len(pending) == _BATCH_ROWS:
             batches.append(pa.RecordBatch.from_pylist(pending, SCHEMA))
             pending.clear()
     table = pa.Table.from_batches([*batches, pa.RecordBatch.from_pylist(pending, SCHEMA)])
-    settled_scale = earlier[-1].depth_scale if earlier else codec.KITTI_SCALE
+    settled_scale = earlier[-1].depth_scale if earlier else _SCALES[layout]
     # The hashes are worth remembering, but a scale that was only tried is not: `store` settles one.
-    manifest = Manifest(root, table, settled_scale, synthetic)
+    manifest = Manifest(root, table, settled_scale, synthetic, layout)
     manifest.write(remembered)
     return manifest if depth_scale is None else replace(manifest, depth_scale=depth_scale)
 
@@ -80,6 +84,17 @@ def store(manifest: Manifest, out: Path | None = None) -> Path:
     return path
 
 
+def _find(root: Path) -> tuple[Layout, list[FoundFrame], list[str]]:
+    if (found := kitti.find_frames(root))[0]:
+        return "kitti", *found
+    if (found := nyu.find_frames(root))[0]:
+        return "nyu", *found
+    raise DataError(
+        f"No KITTI LiDAR maps under {root}. {kitti.CURE} "
+        "NYUv2 is taken as N.h5 files, or as pairs such as N_colors.png and N_depth.png."
+    )
+
+
 def _row(found: FoundFrame) -> Row:
     row = {name: getattr(found, name) for name in (*KEY, *ROLES)}
     return row | dict(zip(INTRINSICS, found.intrinsics or (), strict=False))
@@ -90,20 +105,21 @@ def _rows_of(table: pa.Table) -> Iterator[Row]:
         yield from batch.to_pylist()
 
 
-def _measure(root: Path, row: Row, known: dict[tuple[str, str], tuple[str, int, int]]) -> Row:
+def _measure(root: Path, layout: Layout, row: Row, known: dict[tuple[str, str], tuple[str, int, int]]) -> Row:
     """Fill in a row's size, hashes and stamps."""
+    read_size = nyu_protocol.read_size if layout == "nyu" else codec.read_size
+    measured: dict[str, tuple[str, int, int]] = {}  # One file can have several roles.
     for role in (role for role in ROLES if row[role]):
         path = root / row[role]
         try:
             status = path.stat()
             # The change time catches edits by tools that restore the modification time.
             stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            if (row[role], stamp) in known:
-                digest, height, width = known[row[role], stamp]
-            else:
+            facts = known.get((row[role], stamp)) or measured.get(row[role])
+            if facts is None:
                 content = path.read_bytes()
-                digest = content_hash(content)
-                height, width = codec.read_size(path, depth=role != "image", content=content)
+                facts = (content_hash(content), *read_size(path, depth=role != "image", content=content))
+            digest, height, width = measured[row[role]] = facts
         except OSError as error:
             raise DataError(
                 f"Cannot read {path} ({error.strerror}). If the data has moved, give its folder as the data."

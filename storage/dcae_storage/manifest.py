@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "manifest.parquet"
 ROLES = ("sparse", "truth", "image")
 INTRINSICS = ("fx", "fy", "cx", "cy")
+Layout = Literal["kitti", "nyu"]
 KEY = ("split", "drive", "camera", "frame")
 
 SCHEMA = pa.schema(
@@ -47,6 +49,7 @@ class Manifest:
     table: pa.Table
     depth_scale: float
     synthetic: bool
+    layout: Layout = "kitti"
 
     @cached_property
     def digest(self) -> str:
@@ -72,6 +75,7 @@ class Manifest:
             "root": root or ".",
             "depth_scale": self.depth_scale,
             "synthetic": self.synthetic,
+            "layout": self.layout,
             "digest": self.digest,
         }
         with atomic_path(path) as scratch:
@@ -86,7 +90,7 @@ class Manifest:
                 raise DataError(f"{path} is a version {header['version']} manifest. Upgrade dcae to read it.")
             root = (path.resolve().parent / header["root"]).resolve()
             table = table.select(SCHEMA.names).cast(SCHEMA)
-            return cls(root, table, header["depth_scale"], header["synthetic"])
+            return cls(root, table, header["depth_scale"], header["synthetic"], header.get("layout", "kitti"))
         except (OSError, KeyError, ValueError, pa.ArrowException) as error:
             raise DataError(
                 f"{path} is not a dcae manifest. Move it away, or name another file; "

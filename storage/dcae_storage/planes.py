@@ -1,12 +1,13 @@
 """A plane is one kind of map (LiDAR, ground truth, grey or colour image) over the frames of a split."""
 
+from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 
-from dcae_storage import codec
+from dcae_storage import codec, nyu_protocol
 from dcae_storage.errors import DataError
-from dcae_storage.manifest import Manifest, content_hash, digest_of
+from dcae_storage.manifest import Layout, Manifest, content_hash, digest_of
 
 PlaneName = Literal["sparse", "truth", "grey", "rgb"]
 ROLE_OF: dict[PlaneName, str] = {"sparse": "sparse", "truth": "truth", "grey": "image", "rgb": "image"}
@@ -19,6 +20,19 @@ class Plane(Protocol):
         ...
 
 
+def decode(
+    layout: Layout, scale: float, name: PlaneName, path: Path, content: bytes | None = None
+) -> np.ndarray:
+    """A whole frame of a plane, from its file."""
+    if name in CHANNELS:
+        read_image = nyu_protocol.read_image if layout == "nyu" else codec.read_image
+        return read_image(path, "L" if name == "grey" else "RGB", content)
+    if layout != "nyu":
+        return codec.read_codes(path, content)
+    codes = nyu_protocol.read_codes(path, content, scale)
+    return nyu_protocol.sampled(codes) if name == "sparse" else codes
+
+
 class FilePlane:
     """Decodes the user's files on every read."""
 
@@ -28,7 +42,8 @@ class FilePlane:
         self.heights: np.ndarray = rows["height"].to_numpy()
         self.widths: np.ndarray = rows["width"].to_numpy()
         self.present: np.ndarray = rows[role].is_valid().to_numpy()
-        self.digest = digest_of(rows.select([f"{role}_hash"]), name)
+        self.digest = digest_of(rows.select([f"{role}_hash"]), name, manifest.layout, manifest.depth_scale)
+        self._layout, self._scale = manifest.layout, manifest.depth_scale
         self._paths, self._hashes = rows[role], rows[f"{role}_hash"]
 
     def __len__(self) -> int:
@@ -45,6 +60,4 @@ class FilePlane:
         # Otherwise a result would be filed under the digest of data that it never saw.
         if content_hash(content) != self._hashes[index].as_py():
             raise DataError(f"{path} has changed since it was indexed. Run the command again.")
-        if self.name in CHANNELS:
-            return codec.read_image(path, "L" if self.name == "grey" else "RGB", content)[rows]
-        return codec.read_codes(path, content)[rows]
+        return decode(self._layout, self._scale, self.name, path, content)[rows]

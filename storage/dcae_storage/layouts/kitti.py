@@ -28,6 +28,10 @@ _PATTERNS = [
     (re.compile(rf"/test_depth_completion_anonymous/{_ROLE}/{_FRAME}{_END}"), "test"),
 ]
 _ROLES = {"velodyne_raw": "sparse", "groundtruth": "truth", "groundtruth_depth": "truth"}
+CURE = (
+    "Unpack data_depth_velodyne.zip or data_depth_selection.zip anywhere in that folder, "
+    "keeping their file names."
+)
 _CALIBRATION = "calib_cam_to_cam.txt"
 _DATE = re.compile(r"\d{4}_\d\d_\d\d")
 
@@ -60,11 +64,9 @@ def find_frames(root: Path) -> tuple[list[FoundFrame], list[str]]:
                 elif (parts["suffix"].lower() == "txt") == (role == "intrinsics"):
                     _file(files[_ROLES.get(role, role)], key, path, root)
                 break
-    if not files["sparse"]:
-        found = f" ({len(files['truth']):,} ground-truth maps are there)" if files["truth"] else ""
+    if files["truth"] and not files["sparse"]:
         raise DataError(
-            f"No KITTI LiDAR maps under {root}{found}. Unpack data_depth_velodyne.zip or "
-            "data_depth_selection.zip anywhere in that folder, keeping their file names."
+            f"No KITTI LiDAR maps under {root} ({len(files['truth']):,} ground-truth maps are there). {CURE}"
         )
 
     @functools.cache

@@ -1,8 +1,9 @@
-"""The built-in data: synthetic streets, written in KITTI's layout."""
+"""The built-in data: synthetic streets, written in KITTI's layout, and rooms in NYUv2's."""
 
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from filelock import FileLock
@@ -12,9 +13,12 @@ from dcae_storage import codec
 from dcae_storage.index import SYNTHETIC_MARKER
 from dcae_storage.locations import cache_folder
 from dcae_storage.manifest import content_hash
+from dcae_storage.scenes.rooms import write_rooms
 from dcae_storage.scenes.sensors import Camera, photograph, scan
 from dcae_storage.scenes.street import build_street
 from dcae_storage.work import SILENT, Progress, threaded
+
+Scenes = Literal["streets", "rooms"]
 
 _DATE = "2000_01_01"
 _METRES_PER_FRAME = 1.2
@@ -32,16 +36,20 @@ class Streets:
     shrink: int = 1
 
 
-def built_in(progress: Progress = SILENT) -> Path:
+def built_in(scenes: Scenes = "streets", progress: Progress = SILENT) -> Path:
     """The folder of the default scenes, which are made on first use."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    root = cache_folder() / f"streets-{content_hash(source)[:8]}"
+    root = cache_folder() / f"{scenes}-{content_hash(source)[:8]}"
     root.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(root.with_suffix(".lock")):
         if not root.exists():
             scratch = root.with_suffix(".partial")
             shutil.rmtree(scratch, ignore_errors=True)
-            write_streets(scratch, Streets(), progress)
+            if scenes == "rooms":
+                write_rooms(scratch, progress=progress)
+                _mark(scratch)
+            else:
+                write_streets(scratch, Streets(), progress)
             scratch.rename(root)
     return root
 
@@ -50,7 +58,7 @@ def write_streets(root: Path, streets: Streets, progress: Progress = SILENT) -> 
     camera = Camera.like_kitti(streets.shrink)
     day = root / "raw" / _DATE
     day.mkdir(parents=True)
-    (root / SYNTHETIC_MARKER).write_text("These frames are ray-cast, not recorded.\n")
+    _mark(root)
     (day / "calib_cam_to_cam.txt").write_text(
         f"P_rect_02: {camera.focal} 0 {camera.cx} 0 0 {camera.focal} {camera.cy} 0 0 0 1 0\n"
     )
@@ -82,3 +90,7 @@ def write_streets(root: Path, streets: Streets, progress: Progress = SILENT) -> 
 
     for _ in progress.track(threaded(write, frames), len(frames), "Making synthetic streets"):
         pass
+
+
+def _mark(root: Path) -> None:
+    (root / SYNTHETIC_MARKER).write_text("These frames are ray-cast, not recorded.\n")

@@ -28,6 +28,7 @@ class Camera:
     focal: float
     cx: float
     cy: float
+    rotation: np.ndarray | None = None  # From its axes to the world's; None looks straight ahead.
 
     @classmethod
     def like_kitti(cls, shrink: int) -> "Camera":
@@ -39,6 +40,8 @@ class Camera:
 
     def window(self, solid: Solid, position: np.ndarray) -> tuple[slice, slice]:
         """The pixels that the solid can cover."""
+        if self.rotation is not None:
+            return slice(None), slice(None)
         corners = (solid.centre - position + _CORNERS * solid.half_size).T
         corners[2] = np.maximum(corners[2], 1e-3)
         rows, columns = (
@@ -52,6 +55,8 @@ def photograph(street: list[Solid], camera: Camera, position: np.ndarray) -> tup
     """A uint8 (H, W, 3) image, and the depth of each pixel in metres, 0 for the sky."""
     rows, columns = np.indices((camera.height, camera.width), np.float32)
     rays = np.stack([(columns - camera.cx) / camera.focal, (rows - camera.cy) / camera.focal, rows * 0 + 1])
+    if camera.rotation is not None:
+        rays = np.tensordot(camera.rotation, rays, 1)
     depth_m = np.full(rows.shape, np.inf, np.float32)
     seen = np.full(rows.shape, -1, np.int16)
     windows = [camera.window(solid, position) for solid in street]
