@@ -12,7 +12,7 @@ from torch import Tensor
 from dcae_core import methods
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
-from dcae_core.methods.base import Method
+from dcae_core.methods.base import Method, MethodConfig
 
 FORMAT_VERSION = 1
 _WEIGHTS = "model."
@@ -55,10 +55,12 @@ class Checkpoint:
         }
         return cls(RunConfig.parsed(config), weights, notes, tensors)
 
-    def method(self) -> Method:
-        method = methods.build(self.config.method)
+    def method(self, part: MethodConfig | None = None) -> Method:
+        """The trained method, or another that needs only some of its weights."""
+        method = methods.build(part or self.config.method)
+        needed = method.state_dict() if part else self.weights
         try:
-            method.load_state_dict(self.weights)
+            method.load_state_dict({name: value for name, value in self.weights.items() if name in needed})
         except RuntimeError as error:
             raise UsageError("The checkpoint's weights do not fit its config. Train it again.") from error
         return method.eval()

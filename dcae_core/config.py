@@ -2,12 +2,12 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from dcae_core.errors import unknown
 from dcae_core.hardware import Precision
 from dcae_core.methods import method_class
-from dcae_core.methods.base import MethodConfig
+from dcae_core.methods.base import ImageKind, MethodConfig
 from dcae_core.settings import Settings
 
 
@@ -16,10 +16,13 @@ class DataConfig(Settings):
     # This share of the points is taken out of the input and becomes the target. At 0 the input is the target.
     hidden_share: float = Field(0, ge=0, lt=1)
     drop_see_through: bool = False  # From the target; the input keeps them.
+    # The image that training gets with each frame. The last two are controls that say nothing of its scene.
+    image: Literal["own", "other", "constant"] = "own"
 
 
 class LossConfig(Settings):
     depth_norm: Literal[1, 2] = 1  # The paper's eta
+    smoothness_weight: float = Field(0, ge=0)
 
 
 class OptimizerConfig(Settings):
@@ -28,6 +31,14 @@ class OptimizerConfig(Settings):
     learning_rate: float = Field(1e-3, gt=0)
     warm_up: float = Field(0.05, ge=0, le=1)
     max_gradient_norm: float = Field(1.0, gt=0)
+
+
+class EvaluationConfig(Settings):
+    """What is changed for scoring alone. Runs that differ only in this share one trained model."""
+
+    kept_share: float = Field(1, gt=0, le=1)  # Of the input's points
+    scan_lines: Literal[64, 32, 16, 8] = 64  # Of a 64-beam LiDAR's
+    latent: Literal["own", "image"] = "own"
 
 
 class Budget(Settings):
@@ -57,6 +68,7 @@ class RunConfig(Settings):
     data: DataConfig = DataConfig()
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
     budget: Budget = BUDGETS["quick"]
     precision: Precision = "auto"
     seed: int = Field(0, ge=0, lt=2**32)
@@ -69,9 +81,33 @@ class RunConfig(Settings):
             return method_class(str(method.get("name"))).Config.model_validate(method)
         return method
 
+    @model_validator(mode="after")
+    def _can_be_scored(self) -> Self:
+        _ = self.scored_method
+        return self
+
     @property
     def trains(self) -> bool:
+        """Whether the model that it scores is a trained one."""
         return self.method.learned and self.budget.steps > 0
+
+    @property
+    def borrows_model(self) -> bool:
+        """Whether it only scores, in its own way, the model that `self.training()` trains."""
+        return self.trains and self.evaluation != EvaluationConfig()
+
+    @property
+    def scored_method(self) -> MethodConfig:
+        return self.method.with_image_latent() if self.evaluation.latent == "image" else self.method
+
+    @property
+    def images(self) -> tuple[ImageKind | None, ImageKind | None]:
+        """The images that it reads in training and in scoring."""
+        trains_here = self.trains and not self.borrows_model
+        return self.method.training_image if trains_here else None, self.scored_method.inference_image
+
+    def training(self) -> Self:
+        return self.model_copy(update={"evaluation": EvaluationConfig()})
 
     def with_budget(self, name: str) -> Self:
         if name not in BUDGETS:
@@ -81,4 +117,4 @@ class RunConfig(Settings):
     def untrained(self) -> "RunConfig":
         """The same method and first weights, scored on the same frames."""
         budget = Budget(steps=0, validation_frames=self.budget.validation_frames)
-        return RunConfig(method=self.method, budget=budget, seed=self.seed)
+        return RunConfig(method=self.method, evaluation=self.evaluation, budget=budget, seed=self.seed)

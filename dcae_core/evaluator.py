@@ -1,5 +1,7 @@
 """Running a method over frames and scoring it."""
 
+import statistics
+import time
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,6 +22,16 @@ class Diverged(Exception):
 def predict(method: Method, frames: FrameSource, index: int, device: torch.device) -> Prediction:
     """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
     return _complete(method, *_inputs(method, frames, index), device)
+
+
+def latency_ms(method: Method, frames: FrameSource, device: torch.device, repeats: int = 5) -> float:
+    """The median time from the first frame's input to its depth on the host, after one run to warm up."""
+    inputs, times_s = _inputs(method, frames, 0), []
+    for _ in range(1 + repeats):
+        started = time.perf_counter()
+        _complete(method, *inputs, device).depth_m.cpu()  # The copy waits for a GPU to finish.
+        times_s.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times_s[1:])
 
 
 def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray, np.ndarray | None]:

@@ -4,7 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 
+import cv2
 import numpy as np
+
+# The curve that tells how much of the image's contrast a learned mapping keeps.
+MAPPING_CONTRAST = "mapping/contrast"
+# The score of each band of true depth, which reaches from the first number up to the second.
+DISTANCE_BANDS_M = {
+    "rmse_0_2m_mm": (0, 2),
+    "rmse_2_5m_mm": (2, 5),
+    "rmse_5_10m_mm": (5, 10),
+    "rmse_10_20m_mm": (10, 20),
+    "rmse_20_40m_mm": (20, 40),
+    "rmse_beyond_40m_mm": (40, math.inf),
+}
+_EDGE_WINDOW = np.ones((9, 9), np.uint8)
+# A distant road passes the ratio too. But it changes by under 0.007 / m in the window, however far it is.
+_EDGE_RATIO, _EDGE_PER_M = 1.15, 0.008
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,14 @@ class Scores:
     off_input_rmse_mm: float | None = None
     off_input_mae_mm: float | None = None
     off_input_rel: float | None = None
+    near_edge_rmse_mm: float | None = None
+    off_edge_rmse_mm: float | None = None
+    rmse_0_2m_mm: float | None = None
+    rmse_2_5m_mm: float | None = None
+    rmse_5_10m_mm: float | None = None
+    rmse_10_20m_mm: float | None = None
+    rmse_20_40m_mm: float | None = None
+    rmse_beyond_40m_mm: float | None = None
 
     @property
     def collapsed(self) -> bool:
@@ -73,6 +97,14 @@ def fill_holes(depth_m: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(filled), -1, filled)
 
 
+def near_edges(truth_m: np.ndarray) -> np.ndarray:
+    """For each pixel of (H, W) that has ground truth, whether the truth jumps within 4 pixels of it."""
+    scored, truth_m = truth_m > 0, truth_m.astype(np.float32)
+    farthest = cv2.dilate(truth_m, _EDGE_WINDOW)[scored]
+    nearest = cv2.erode(np.where(scored, truth_m, np.inf), _EDGE_WINDOW)[scored]
+    return (farthest > _EDGE_RATIO * nearest) & (1 / nearest - 1 / farthest > _EDGE_PER_M)
+
+
 def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarray | None = None) -> Scores:
     """Score a finite (H, W) prediction on the pixels that have ground truth, of which there must be some."""
     if predicted_m.shape != truth_m.shape:
@@ -100,6 +132,10 @@ def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarr
                 optional[f"{prefix}_rmse_mm"] = 1000 * _rms(error_m[pixels])
                 optional[f"{prefix}_mae_mm"] = 1000 * float(error_m[pixels].mean())
                 optional[f"{prefix}_rel"] = float(relative[pixels].mean())
+    edges = near_edges(truth_m)
+    regions = {"near_edge_rmse_mm": edges, "off_edge_rmse_mm": ~edges}
+    regions |= {name: (low <= truth) & (truth < high) for name, (low, high) in DISTANCE_BANDS_M.items()}
+    optional |= {name: 1000 * _rms(error_m[pixels]) for name, pixels in regions.items() if pixels.any()}
     return Scores(
         rmse_mm=1000 * _rms(error_m),
         mae_mm=1000 * float(error_m.mean()),
@@ -121,8 +157,8 @@ def mean_scores(frames: Sequence[Scores]) -> Scores:
     means = {}
     for name in SCORE_NAMES:
         values = [row[name] for row in rows if row[name] is not None]
-        # A frame may lack pixels on or off the input, but a log score without its worst frames would lie.
-        if len(values) == len(rows) or (values and "_input_" in name):
+        # A frame may lack the pixels of a region, but a log score without its worst frames would lie.
+        if len(values) == len(rows) or (values and "log" not in name):
             means[name] = math.fsum(values) / len(values)
     return Scores(**means)
 

@@ -17,9 +17,16 @@ class Settings(BaseModel):
         return _flatten(self.model_dump(mode="json"))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """A validated copy with values replaced, such as `{"method.guidance.weight": 0}`."""
-        tree, known = self.model_dump(), self.flat()
+        """A validated copy with values replaced, such as `{"method.guidance.weight": 0}`.
+
+        A whole part may be given as its config, as in `{"method": MyConfig()}`. Other keys then change that.
+        """
+        parts = {key: value for key, value in changes.items() if isinstance(value, Settings)}
+        tree = self.model_dump() | {key: part.model_dump() for key, part in parts.items()}
+        known = _flatten(tree)
         for key, value in changes.items():
+            if key in parts:
+                continue
             if key not in known:
                 raise unknown("setting", key, known)
             *parents, leaf = key.split(".")

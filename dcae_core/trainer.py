@@ -49,22 +49,26 @@ class Trainer:
         self.curve: list[CurvePoint] = []
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
         self._train, self._validation, self._loaders = train, validation, loaders
-        self._objective = workers.synchronised(Objective(self.method, config.loss.depth_norm))
+        self._objective = workers.synchronised(Objective(self.method, config.loss))
         self._optimizer = torch.optim.Adam(self.method.parameters(), fused=True)
 
-    def run(self) -> Iterator[int]:
-        """Train to the budget's end. Yields the step whenever the curve grows and a checkpoint is safe."""
+    def run(self, until: int | None = None) -> Iterator[int]:
+        """Train to the budget's end, or to `until`, which must be a step with a validation.
+
+        Yields the step whenever the curve grows and a checkpoint is safe.
+        """
         budget = self.config.budget
         pause_every = max(1, min(budget.steps // 40, 100))
         validate_at = {budget.steps * (n + 1) // budget.validations for n in range(budget.validations)}
         recent: list[dict[str, Tensor]] = []
-        for batch in self._batches():
-            recent.append(self._take_step(batch.to(self.workers.device)))
+        for batch in self.batches(until or budget.steps):
+            batch = batch.to(self.workers.device)
+            recent.append(self.take_step(batch))
             if self.step % pause_every == 0 or self.step in validate_at or self.step == budget.steps:
                 self._record_losses(recent)
                 recent.clear()
                 if self.step in validate_at:
-                    self._record_validation()
+                    self._record_validation(batch)
                 yield self.step
 
     def checkpoint(self) -> Checkpoint:
@@ -90,16 +94,16 @@ class Trainer:
         self.step = checkpoint.notes["step"]
         self.curve = [CurvePoint(**point) for point in checkpoint.notes["curve"]]
 
-    def _batches(self) -> DataLoader[Batch]:
+    def batches(self, until: int) -> DataLoader[Batch]:
         return DataLoader(
             TrainingBatches(self._train, self.config, self.workers.share(self.config.budget.batch_size)),
             batch_size=None,
-            sampler=range(self.step, self.config.budget.steps),
+            sampler=range(self.step, until),
             num_workers=self._loaders,
             pin_memory=self.workers.device.type == "cuda",
         )
 
-    def _take_step(self, batch: Batch) -> dict[str, Tensor]:
+    def take_step(self, batch: Batch) -> dict[str, Tensor]:
         settings, steps = self.config.optimizer, self.config.budget.steps
         warm_up = (self.step + 1) / max(settings.warm_up * steps, 1)
         decay = (1 + math.cos(math.pi * self.step / steps)) / 2
@@ -129,7 +133,7 @@ class Trainer:
             raise Diverged(f"The loss or the weights stopped being finite by step {self.step}.")
         self.curve += [CurvePoint(self.step, f"loss/{name}", value) for name, value in means.items()]
 
-    def _record_validation(self) -> None:
+    def _record_validation(self, batch: Batch) -> None:
         total = len(self._validation)
         count = min(total, self.config.budget.curve_frames)
         frames = evaluate(
@@ -138,3 +142,5 @@ class Trainer:
         scores = mean_scores([frame.scores for frame in frames])
         self.curve.append(CurvePoint(self.step, "curve/rmse_mm", scores.rmse_mm))
         self.curve.append(CurvePoint(self.step, "curve/mae_mm", scores.mae_mm))
+        with torch.no_grad():
+            self.curve += [CurvePoint(self.step, *named) for named in self.method.diagnostics(batch).items()]

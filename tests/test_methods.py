@@ -9,9 +9,10 @@ from torch.nn import functional as F
 from dcae_core import presets
 from dcae_core.batch import Batch
 from dcae_core.checkpoint import Checkpoint
+from dcae_core.config import LossConfig
 from dcae_core.errors import UsageError
 from dcae_core.layers.fill import nearest_surfaces, pyramid_fill
-from dcae_core.losses import Objective, depth_loss
+from dcae_core.losses import Objective, depth_loss, smoothness_loss
 from dcae_core.trainer import initial_method
 
 CPU = torch.device("cpu")
@@ -46,7 +47,10 @@ def test_any_size_comes_back_and_the_input_is_untouched(name, size):
 def test_an_empty_frame_gives_finite_outputs_and_gradients(name, bf16):
     method, batch = initial_method(presets.named(name), CPU), batch_of(density=0)
     with torch.autocast("cpu", enabled=bf16):
-        depth_m, loss = method(batch.sparse_m).depth_m, sum(Objective(method, 2)(batch).values())
+        depth_m, loss = (
+            method(batch.sparse_m).depth_m,
+            sum(Objective(method, LossConfig(depth_norm=2))(batch).values()),
+        )
     assert depth_m.dtype == torch.float32 and depth_m.isfinite().all() and loss.isfinite()
     if name in LEARNED:
         loss.backward()
@@ -102,7 +106,7 @@ def test_guidance_acts_up_to_its_position_and_starts_from_the_vanilla_weights(po
     method = paper(**{"guidance.position": position})
     for name, weight in paper(**{"guidance.weight": 0}).named_parameters():
         assert torch.equal(weight, method.get_parameter(name))
-    Objective(method, 1)(batch_of())["guidance"].backward()
+    Objective(method, LossConfig())(batch_of())["guidance"].backward()
     assert all(p.grad.any() for p in method.get_submodule(reached).parameters())
     assert all(p.grad is None for p in method.get_submodule(spared).parameters())
 
@@ -124,7 +128,7 @@ def test_latent_shapes_and_guidance_sources(stem, source, channels, stride, fine
         batch_of(37, 53, colours=1 + 2 * (source == "rgb")),
     )
     assert method(batch.sparse_m).latent.shape == (2, channels, -(-37 // stride), -(-53 // stride))
-    sum(Objective(method, 1)(batch).values()).backward()
+    sum(Objective(method, LossConfig())(batch).values()).backward()
     assert all(parameter.grad is not None for parameter in method.parameters())  # DDP would hang otherwise.
 
 
@@ -160,3 +164,36 @@ def test_the_filled_stem_never_goes_beyond_its_fills():
     with torch.no_grad():
         method.encoder.head.bias[2:] = 50
         assert method(sparse_m).depth_m.min() > 0.95 * sparse_m[sparse_m > 0].min()
+
+
+def test_smoothness_is_zero_on_a_plane_and_counts_a_spike():
+    plane_m = (torch.arange(5.0)[:, None] + 2 * torch.arange(5.0))[None, None]
+    assert smoothness_loss(plane_m) == 0
+    plane_m[..., 2, 2] += 9
+    assert smoothness_loss(plane_m) == pytest.approx(9 * (4 + 4) / 9)
+
+
+@pytest.mark.parametrize("stem", ["raw", "filled"])
+def test_the_typical_depth_only_rescales_the_world(stem):
+    sparse_m = batch_of().sparse_m
+    street, room = paper(stem=stem), paper(stem=stem, typical_depth_m=2)
+    assert torch.allclose(8 * room(sparse_m / 8).depth_m, street(sparse_m).depth_m)
+
+
+def test_an_image_latent_has_no_guidance_loss_and_ignores_the_lidar():
+    trained, batch = paper(), batch_of()
+    config = presets.dcae_paper().changed({"evaluation.latent": "image"})
+    replaced = Checkpoint(config.training(), trained.state_dict(), {}, {}).method(config.scored_method)
+    prediction = replaced(batch.sparse_m, batch.image)
+    assert trained.guidance(prediction.latent, batch.image) == 0
+    assert torch.equal(replaced(0 * batch.sparse_m, batch.image).depth_m, prediction.depth_m)
+    assert torch.allclose(trained.decode(prediction.latent, (48, 64))[0], prediction.depth_m, rtol=1e-3)
+
+
+def test_a_constant_mapping_keeps_no_contrast():
+    method, batch = paper(**{"guidance.source": "cnn"}), batch_of()
+    assert method.diagnostics(batch)["mapping/contrast"] > 0.1 and paper().diagnostics(batch) == {}
+    with torch.no_grad():
+        method.guidance.mapping[0][0].weight.zero_()
+        method.guidance.mapping[0][0].bias.fill_(5)
+    assert method.diagnostics(batch)["mapping/contrast"] < 1e-4

@@ -139,3 +139,18 @@ def test_kittis_own_folders_serve_as_truth_and_input(streets, tmp_path):
         3,
         True,
     ]
+
+
+def test_errors_are_told_apart_by_distance_and_near_edges():
+    truth_m = np.full((20, 40), 8.0)
+    truth_m[:, 20:] = 30
+    predicted_m = truth_m.copy()
+    predicted_m[:, 16:24] += 2
+    scores = score_frame(predicted_m, truth_m)
+    assert (scores.near_edge_rmse_mm, scores.off_edge_rmse_mm, scores.rmse_10_20m_mm) == (2000, 0, None)
+    assert scores.rmse_5_10m_mm == scores.rmse_20_40m_mm == pytest.approx(2000 * (4 / 20) ** 0.5)
+
+
+def test_a_road_is_no_edge_however_far_it_runs():
+    road_m = np.repeat(721.5 * 1.65 / np.arange(12.0, 200)[:, None], 30, axis=1)
+    assert score_frame(road_m + 1, road_m).near_edge_rmse_mm is None

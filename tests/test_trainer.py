@@ -87,3 +87,14 @@ def test_a_point_behind_its_neighbour_is_seen_through():
     sparse_m = np.zeros((9, 30), np.float32)
     sparse_m[4, [2, 4, 6, 25]] = 10, 30, 10.5, 30
     assert np.argwhere(see_through(sparse_m)).tolist() == [[4, 4]]
+
+
+def test_image_controls_change_the_image_alone(streets):
+    frames = Data.open(streets).training(presets.dcae(), build_cache=False)
+    own, other, constant = (
+        TrainingBatches(frames, presets.dcae().changed({"data.image": kind}), range(8))[3]
+        for kind in ("own", "other", "constant")
+    )
+    assert torch.equal(own.sparse_m, other.sparse_m) and torch.equal(own.sparse_m, constant.sparse_m)
+    assert not any(torch.equal(ours, theirs) for ours, theirs in zip(own.image, other.image, strict=True))
+    assert len(other.image.unique()) > 50 and len(constant.image.unique()) == 1

@@ -11,6 +11,7 @@ from dcae_core.config import RunConfig
 from dcae_core.data import geometry
 from dcae_core.data.points import see_through
 from dcae_core.data.source import ALL, FrameSource
+from dcae_core.layers.guidance import TYPICAL_GREY
 
 _ORDER, _CROPS = 0, 1  # Separate random streams
 
@@ -58,8 +59,7 @@ class TrainingBatches(Dataset[Batch]):
         # Above the LiDAR's top beam there is nothing to learn from. A tall crop thus keeps to the bottom.
         lowest = frame_height - height
         top = int(rng.integers(min(int(strip_m.any(axis=1).argmax()), lowest), lowest + 1))
-        rows = slice(top, top + height)
-        sparse_m, image = strip_m[rows], self._frames.image(index, rows, columns)
+        sparse_m, image = strip_m[top : top + height], self._image(index, top, left)
         intrinsics = geometry.cropped(self._frames.intrinsics(index), top, left)
 
         if rng.random() < 0.5 and settings.flip:
@@ -70,3 +70,12 @@ class TrainingBatches(Dataset[Batch]):
             hidden = rng.random(sparse_m.shape, np.float32) < settings.hidden_share
             sparse_m, target_m = sparse_m * ~hidden, target_m * hidden
         return sparse_m, target_m, image, intrinsics
+
+    def _image(self, index: int, top: int, left: int) -> np.ndarray | None:
+        kind, (height, width) = self._config.data.image, self._size
+        if kind == "other":
+            # Frames are in the order of their drives, so the farthest one is the least likely to be alike.
+            index = (index + len(self._frames) // 2) % len(self._frames)
+            top, left = np.minimum((top, left), np.subtract(self._frames.size(index), self._size))
+        image = self._frames.image(index, slice(top, top + height), slice(left, left + width))
+        return np.full_like(image, TYPICAL_GREY) if image is not None and kind == "constant" else image

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.layers.unet import convolution
+from dcae_core.metrics import MAPPING_CONTRAST
 from dcae_core.settings import Settings
 
-# Features are compared with the image in its own units, 0-255, as `_GAIN * feature + _TYPICAL_GREY`. The
+# Features are compared with the image in its own units, 0-255, as `_GAIN * feature + TYPICAL_GREY`. The
 # offset spares a network from spending its first steps on the mean brightness.
-_GAIN, _TYPICAL_GREY = 4.0, 96.0
+_GAIN, TYPICAL_GREY = 4.0, 96.0
 _CNN_WIDTH = 16
 
 
@@ -24,6 +25,11 @@ class GuidanceConfig(Settings):
     def channels(self, latent_channels: int) -> int:
         """How many features are guided."""
         return {"grey": 1, "rgb": 3, "cnn": latent_channels}[self.source]
+
+
+def as_features(image: Tensor) -> Tensor:
+    """The features whose guidance loss against this image is 0."""
+    return (image.float() - TYPICAL_GREY) / _GAIN
 
 
 class Guidance(nn.Module):
@@ -46,9 +52,23 @@ class Guidance(nn.Module):
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         guided = features[:, : self.channels] if self.reader is None else self.reader(features)
-        target = (image.float() - _TYPICAL_GREY) / _GAIN
+        target = as_features(image)
         if self.mapping is not None:
             target = self.mapping(target).float()
         if target.shape != guided.shape:
             target = F.adaptive_avg_pool2d(target, (guided.shape[2], guided.shape[3]))
         return self.config.weight * (_GAIN * (guided.float() - target)).abs().pow(self.config.norm).mean()
+
+    def diagnostics(self, image: Tensor) -> dict[str, float]:
+        """The share of the image's contrast that a CNN mapping keeps.
+
+        At 0 it is a constant, and guides nothing. The loss is lowest there, as both its sides are learned.
+        """
+        if self.mapping is None:
+            return {}
+        features = as_features(image)
+        # The padding shows in the outer 3 pixels even of a constant mapping.
+        mapped, given = (
+            maps[..., 3:-3, 3:-3].std((2, 3)).mean().item() for maps in (self.mapping(features), features)
+        )
+        return {MAPPING_CONTRAST: mapped / given} if given else {}

@@ -11,18 +11,16 @@ from torch import Tensor
 
 from dcae_core.layers.fill import nearest_surfaces, pyramid_fill
 
-_TYPICAL_M, _NEAREST_M, _FARTHEST_M = 16.0, 0.1, 256.0
+TYPICAL_M, _NEAREST_M, _FARTHEST_M = 16.0, 0.1, 256.0
 RAW_FEATURES, FILLED_FEATURES, ALTERNATIVES = 3, 5, 3
 
 
 def to_code(depth_m: Tensor) -> Tensor:
-    return (depth_m.clamp(_NEAREST_M, _FARTHEST_M) / _TYPICAL_M).log()
+    return (depth_m.clamp(_NEAREST_M, _FARTHEST_M) / TYPICAL_M).log()
 
 
 def to_depth_m(code: Tensor) -> Tensor:
-    return (
-        _TYPICAL_M * code.clamp(math.log(_NEAREST_M / _TYPICAL_M), math.log(_FARTHEST_M / _TYPICAL_M)).exp()
-    )
+    return TYPICAL_M * code.clamp(math.log(_NEAREST_M / TYPICAL_M), math.log(_FARTHEST_M / TYPICAL_M)).exp()
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Stem:
 def raw_stem(sparse_m: Tensor) -> Stem:
     """The points twice, and their mask. Empty is 0, so max-pooling keeps a cell's nearest and farthest."""
     measured, code = (sparse_m > 0).float(), to_code(sparse_m)
-    nearness, farness = (math.log(_FARTHEST_M / _TYPICAL_M) - code) / 2, (code + 2).clamp_min(0) / 2
+    nearness, farness = (math.log(_FARTHEST_M / TYPICAL_M) - code) / 2, (code + 2).clamp_min(0) / 2
     return Stem(torch.cat([nearness * measured, measured, farness * measured], dim=1))
 
 

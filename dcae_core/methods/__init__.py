@@ -1,6 +1,8 @@
 """The registry. A method listed here can be trained, evaluated and stored, and is in the contract tests."""
 
-from dcae_core.errors import unknown
+from typing import TypeVar
+
+from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.autoencoder import AutoEncoder
 from dcae_core.methods.base import Method, MethodConfig
 from dcae_core.methods.fill import Fill
@@ -11,11 +13,27 @@ METHODS: dict[str, type[Method]] = {
     "fill": Fill,
     "ip-basic": IpBasic,
 }
+BUILT_IN = frozenset(METHODS)
+
+Registered = TypeVar("Registered", bound=type[Method])
+
+
+def register(method: Registered) -> Registered:
+    """Decorate a method that lives outside this package. Its name is the default of its config's `name`."""
+    name = getattr(method, "Config", MethodConfig).model_fields["name"].default
+    if not isinstance(name, str):
+        raise UsageError(f'{method.__name__} needs a Config whose name has a default: name: str = "mine".')
+    if name in BUILT_IN:
+        raise UsageError(f"{method.__name__} takes the name of the built-in '{name}'. Choose another.")
+    METHODS[name] = method
+    return method
 
 
 def method_class(name: str) -> type[Method]:
     if name not in METHODS:
-        raise unknown("method", name, METHODS)
+        raise UsageError(
+            f"{unknown('method', name, METHODS)} For a method of your own, add --plugin FILE.py."
+        )
     return METHODS[name]
 
 

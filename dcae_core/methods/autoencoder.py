@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from dcae_core.batch import Batch, Prediction
 from dcae_core.layers import stems
-from dcae_core.layers.guidance import Guidance, GuidanceConfig
+from dcae_core.layers.guidance import TYPICAL_GREY, Guidance, GuidanceConfig, as_features
 from dcae_core.layers.unet import UNet, UNetMaps, enlarged
 from dcae_core.methods.base import ImageKind, Method, MethodConfig
 from dcae_core.methods.fill import FillConfig
@@ -22,11 +22,15 @@ from dcae_core.settings import Settings
 _CHANNELS = {1: 0.25, 2: 0.5, 4: 1, 8: 2, 16: 4, 32: 6.5}
 # On a fill, the networks only correct. Damped, their noise stays below the fill's own error.
 _CORRECTION = 0.02
+_GREY_SPREAD = 64.0
 
 
 class LatentConfig(Settings):
     channels: int = Field(1, ge=1, le=64)
     stride: Literal[1, 2, 4, 8, 16] = 1  # Its resolution is the input's over this.
+    # What the decoder gets in the guided channels. `image` is scaled for training on. `guidance_target` has
+    # the units that guidance draws the latent toward, and so suits a decoder that was trained on the latent.
+    content: Literal["encoder", "image", "guidance_target"] = "encoder"
 
 
 class AutoEncoderConfig(MethodConfig):
@@ -35,21 +39,36 @@ class AutoEncoderConfig(MethodConfig):
     width: int = Field(32, ge=4, le=256)
     # Of the U-Nets' finest level. The finer it is, the freer they are to fit measured pixels alone.
     stride: Literal[1, 2, 4] = 4
+    typical_depth_m: float = Field(
+        stems.TYPICAL_M, gt=0
+    )  # Depths of 1/160 to 16 times this can be told apart.
     latent: LatentConfig = LatentConfig()
     guidance: GuidanceConfig = GuidanceConfig()
 
     @model_validator(mode="after")
     def _latent_holds_the_image(self) -> Self:
         needed = self.guidance.channels(self.latent.channels)
-        if self.guidance.weight and self.guidance.position == "latent" and self.latent.channels < needed:
-            raise ValueError(f"guiding the latent with RGB needs method.latent.channels of {needed} or more")
+        in_latent = self.inference_image or (self.guidance.weight and self.guidance.position == "latent")
+        if in_latent and self.latent.channels < needed:
+            raise ValueError(f"RGB in the latent needs method.latent.channels of {needed} or more")
+        if self.inference_image and self.guidance.source == "cnn":
+            raise ValueError("only a method.guidance.source of grey or rgb can replace the latent")
         return self
 
     @property
-    def training_image(self) -> ImageKind | None:
-        if not self.guidance.weight:
-            return None
+    def _image(self) -> ImageKind:
         return "rgb" if self.guidance.source == "rgb" else "grey"
+
+    @property
+    def inference_image(self) -> ImageKind | None:
+        return None if self.latent.content == "encoder" else self._image
+
+    @property
+    def training_image(self) -> ImageKind | None:
+        return self._image if self.guidance.weight else self.inference_image
+
+    def with_image_latent(self) -> "AutoEncoderConfig":
+        return self if self.inference_image else self.changed({"latent.content": "guidance_target"})
 
     @property
     def baselines(self) -> dict[str, MethodConfig]:
@@ -79,11 +98,15 @@ class AutoEncoder(Method):
         self.decoder = UNet(channels, 1, widths)
         # Made last, so that variants which differ in guidance start from the same U-Nets.
         guided_channels = widths[0] if config.guidance.position == "output" else widths[-1]
-        self.guidance = (
-            Guidance(config.guidance, guided_channels, channels) if config.guidance.weight else None
-        )
+        guided = config.guidance.weight and not config.inference_image
+        self.guidance = Guidance(config.guidance, guided_channels, channels) if guided else None
+        if config.inference_image and config.guidance.channels(channels) == channels:
+            del self.encoder  # The image takes the whole latent.
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
+        if image is not None and self.config.inference_image:
+            latent = self._latent_from(image, sparse_m)
+            return Prediction(self.decode(latent, sparse_m.shape[2:])[0], latent)
         latent, encoder = self.encode(sparse_m)
         depth_m, decoder = self.decode(latent, sparse_m.shape[2:])
         taps = {
@@ -96,6 +119,7 @@ class AutoEncoder(Method):
 
     def encode(self, sparse_m: Tensor) -> tuple[Tensor, UNetMaps]:
         stride, channels = self.config.stride, self.config.latent.channels
+        sparse_m = sparse_m * (stems.TYPICAL_M / self.config.typical_depth_m)
         stem = (stems.raw_stem if self.config.stem == "raw" else stems.filled_stem)(sparse_m)
         maps = self.encoder(F.max_pool2d(stem.features, stride, ceil_mode=True))
         latent = enlarged(maps.output.contiguous(), stride, sparse_m.shape[2:])
@@ -115,10 +139,21 @@ class AutoEncoder(Method):
         code = enlarged(maps.output.contiguous(), self.config.stride, size)
         if self.config.stem == "filled":
             code = latent[:, -1:] + _CORRECTION * code
-        return stems.to_depth_m(code), maps
+        return stems.to_depth_m(code) * (self.config.typical_depth_m / stems.TYPICAL_M), maps
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
         return {} if self.guidance is None else {"guidance": self.guidance(prediction.guided, batch.image)}
+
+    def diagnostics(self, batch: Batch) -> dict[str, float]:
+        return {} if self.guidance is None or batch.image is None else self.guidance.diagnostics(batch.image)
+
+    def _latent_from(self, image: Tensor, sparse_m: Tensor) -> Tensor:
+        trained_on_it = self.config.latent.content == "image"
+        features = (image.float() - TYPICAL_GREY) / _GREY_SPREAD if trained_on_it else as_features(image)
+        features = _averaged(features, self.config.latent.stride)
+        if features.shape[1] == self.config.latent.channels:
+            return features
+        return torch.cat([features, self.encode(sparse_m)[0][:, features.shape[1] :]], dim=1)
 
 
 def _averaged(maps: Tensor, stride: int) -> Tensor:

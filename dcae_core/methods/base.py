@@ -29,6 +29,12 @@ class MethodConfig(Settings):
         """Methods that this one is built on, and must beat to have learned anything."""
         return {}
 
+    def with_image_latent(self) -> "MethodConfig":
+        """The same weights, with the image where the latent was."""
+        raise ValueError(
+            f"evaluation.latent is for the auto-encoder, and {self.name} has no latent to replace"
+        )
+
 
 class Method(nn.Module):
     Config: ClassVar[type[MethodConfig]]
@@ -43,6 +49,10 @@ class Method(nn.Module):
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
         """Weighted terms to add to the depth loss, each a mean over the batch's samples."""
+        return {}
+
+    def diagnostics(self, batch: Batch) -> dict[str, float]:
+        """Further values for the curve, taken at each validation."""
         return {}
 
     def parameter_count(self) -> int:
