@@ -2,8 +2,8 @@
 
     python sweeps/guidance_position.py --data KITTI --budget quick
 
-30 trials. docs/results.md has their cost and what they showed. The input stem is crossed with the position
-because it decides how much there is for guidance to mend.
+30 trials, or 55 minutes of one CPU core. The input stem is crossed with the position because it decides how
+much there is for guidance to mend.
 """
 
 from dcae_core import presets
@@ -23,7 +23,9 @@ study = Ablation(
     },
     across={"method.stem": ["raw", "filled"]},
     published=Published(
-        source="Table 2 of the auto-encoder paper: raw input, KITTI validation set, one seed",
+        source="Table 2 of the auto-encoder paper, on KITTI's validation set with one seed",
+        claim="Guiding the latent is best, and guiding the output is worse than no guidance.",
+        at={"method.stem": "raw"},
         rmse_mm={
             "vanilla": 2572.71,
             "encoder": 1985.38,
@@ -31,6 +33,7 @@ study = Ablation(
             "decoder": 2496.80,
             "output": 2723.14,
         },
+        mae_mm={"vanilla": 696.53, "encoder": 583.01, "latent": 431.23, "decoder": 682.19, "output": 711.77},
     ),
 )
 

@@ -1,5 +1,6 @@
 """Running the product as its users do."""
 
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -54,3 +55,8 @@ def files_of(root, role):
     """The synthetic training files of a role: velodyne_raw, groundtruth or data (the images)."""
     top = root / ("raw" if role == "data" else "train")
     return sorted(path for path in top.rglob("*.png") if role in path.relative_to(top).parts)
+
+
+def examples(page):
+    """The Python blocks of a page of the docs."""
+    return re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)

@@ -1,5 +1,6 @@
 """Away from a plain checkout: as a job on a real cluster, and from a wheel."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import zipfile
 
 import pytest
 
-from support import CHECKOUT, rows_of, run, wait_for
+from support import CHECKOUT, examples, refusal, rows_of, run, wait_for
 
 NAME = "guidance_position"
 
@@ -57,6 +58,28 @@ def test_a_submitted_job_joins_the_cluster_and_keeps_its_results(cluster, street
     done = run("ray", "job", "submit", "--working-dir", ".", "--", *job, env=cluster, cwd=CHECKOUT)
     assert "Running on the Ray cluster" in done.stdout and "ip-basic" in done.stdout
     assert [row["state"] for row in rows_of(tmp_path / "home/dcae-results", NAME)] == ["complete"] * 10
+
+
+def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, streets, tmp_path):
+    mine = tmp_path / "my work"
+    mine.mkdir()
+    method, sweep = examples("own-method.md")
+    (mine / "blend.py").write_text(method)
+    # The file is gone before any job starts, so what the workers run can only have come with the job.
+    vanish = "import os, dcae_platform.plugins as p; p.of('blend'); os.rename('blend.py', 'moved.py')\n"
+    (mine / "blends.py").write_text(sweep.replace("if __name__", vanish + "if __name__"))
+    flags = ("--data", streets, "--out", tmp_path / "out", "--budget", "smoke", "--seeds", 1)
+    assert (
+        "Running on the Ray cluster"
+        in run("dcae", "sweep", "blends.py", *flags, env=cluster, cwd=mine).stderr
+    )
+    rows = rows_of(tmp_path / "out", "blends")
+    assert [row["parameters"] for row in rows[1:]] == [25, 81]
+
+    evaluate = ("dcae", "evaluate", "--model", rows[2]["checkpoint"], "--data", streets, "--json")
+    assert "--plugin" in refusal(*evaluate)
+    scores = json.loads(run(*evaluate, "--plugin", mine / "moved.py").stdout)
+    assert scores["rmse_mm"] == pytest.approx(rows[2]["rmse_mm"], rel=1e-5)
 
 
 def test_the_wheel_carries_sweeps_and_templates(streets, tmp_path):

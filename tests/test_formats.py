@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dcae_core.metrics import mean_scores
-from dcae_platform.report.html import write_report
+from dcae_platform.report.files import write_reports
 from dcae_platform.results import StudyResults
 from dcae_platform.scoring.model import score_model
 from dcae_storage.index import open_data
@@ -28,4 +28,4 @@ def test_a_version_1_checkpoint_predicts_what_it_did(name, rmse_mm):
 def test_version_1_results_open(tmp_path):
     results = StudyResults.read(shutil.copytree(V1 / "study", tmp_path / "study"))
     assert len(results.by_trial[results.plan.trials[0].trial_id].curve) == 82
-    assert "9,227" in write_report(results).read_text()
+    assert "9,227" in write_reports(results)[0].read_text()

@@ -1,5 +1,6 @@
 """All that is settled before Ray starts."""
 
+import re
 import shutil
 import sys
 
@@ -11,7 +12,7 @@ from dcae_core.errors import UsageError
 from dcae_platform.cli.shared import parse_changes
 from dcae_platform.output import resolve_out
 from dcae_platform.placement import Node, Placement, Request, place
-from dcae_platform.runner import prepare
+from dcae_platform.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_storage import codec
 from support import CHECKOUT, SWEEP, files_of, refusal, run
@@ -66,6 +67,8 @@ def test_identity_follows_the_code(tmp_path):
         ("method.stem=dense", "'raw' or 'filled'"),
         ("method.guidance.source=rgb", "method.latent.channels of 3"),
         ("budget.steps=0", "nothing to train"),
+        ("weight=1", "Did you mean 'method.guidance.weight'"),
+        ("evaluation.scan_lines=48", "64, 32, 16 or 8"),
         ("seed", "seed=VALUE"),
     ],
 )
@@ -115,6 +118,7 @@ def test_results_avoid_a_folder_that_ray_evicts(tmp_path, monkeypatch):
 def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
     done = run(sys.executable, SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
     assert "30 trials, 30 to run." in done.stdout and "synthetic" in done.stdout
+    assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", done.stdout) and " 0:00:00" not in done.stdout
     assert not (tmp_path / "out").exists()
 
 
@@ -127,6 +131,9 @@ def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
         (["train", "--workers", "3"], "cannot be split evenly"),
         (["evaluate", "--model", "dcae"], "must be trained first"),
         (["data", "check", "."], "data_depth_velodyne.zip"),
+        (["sweep", "search", "--set", "method.widht=8"], "Did you mean 'method.width'"),
+        (["sweep", "loss_norms", "--trials", "5"], "for a search"),
+        (["sweep", "latent_shape", "--baseline", "slef"], "Did you mean 'self'"),
         (["ui"], "no mlflow.db"),
         (["report"], "No study"),
     ],
@@ -151,3 +158,13 @@ def test_part_of_a_study_has_the_key_of_the_whole(streets):
         return prepare(STUDY.configured("smoke", changes), "smoke", 1, streets, streets, Request()).plan.key
 
     assert key({}) == key({"method.stem": "filled", "seed": 3}) != key({"method.width": 8})
+
+
+def test_trials_that_differ_in_scoring_alone_share_a_model(streets):
+    grids = [{"evaluation.kept_share": [1, 0.5, 0.1]}, {"evaluation.scan_lines": [64, 16]}]
+    study = prepare(Ablation("s", presets.dcae(), {"a": {}}, grids), "quick", 1, streets, streets, Request())
+    whole, *thinned = study.plan.trials
+    assert [cell.model_id for cell in thinned] == [whole.trial_id, whole.trial_id, None, whole.trial_id]
+    assert study.plan.axes == ["evaluation.kept_share"]
+    ip_basic = [study.configs[cell.trial_id] for cell in study.plan.references if cell.variant == "ip-basic"]
+    assert [config.evaluation.kept_share for config in ip_basic] == [1, 0.5, 0.1, 1, 1]

@@ -1,64 +1,99 @@
+import csv
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from dcae_core.metrics import FrameScores, score_frame
-from dcae_platform.plan import Cell, DataLabel, Plan
-from dcae_platform.report.html import write_report
-from dcae_platform.report.statistics import estimate, summarise
-from dcae_platform.report.table import print_table
+from dcae_core.metrics import CurvePoint, FrameScores, score_frame
+from dcae_platform.dataframes import load_summary, load_trials
+from dcae_platform.plan import Cell, DataLabel, Plan, Published
+from dcae_platform.report.files import write_reports
+from dcae_platform.report.summary import factor_effects, summarise
+from dcae_platform.report.terminal import print_tables
 from dcae_platform.results import StudyResults
 from dcae_platform.trial import TrialResult
+from support import run
 
 TRUTH = np.full((4, 4), 20.0)
 SPARSE = TRUTH * np.eye(4)
-ODD_NAME = "<b>[red]$\\x$&"
+ODD, WORSE = "<b>=1+1_&", "=[red]$\\x$|%"
+CONFIG = '{"method": {"width": 8}}'
 
 
-def complete(predicted_m):
+def complete(predicted_m, **more):
     scores = FrameScores("frame", score_frame(predicted_m, TRUTH, SPARSE))
-    return TrialResult(state="complete", config="{}", frame_scores=[scores])
+    return TrialResult(state="complete", config=CONFIG, frame_scores=[scores], **more)
+
+
+def study_of(out, outcomes, name="s", digest="0"):
+    """`outcomes` maps a variant, or a variant and a width, to its seeds' results."""
+    cells, by_trial = [], {}
+    for row, (key, seeds) in enumerate(outcomes.items()):
+        variant, factors = (key, {}) if isinstance(key, str) else (key[0], {"method.width": key[1]})
+        for seed, result in enumerate(seeds):
+            by_trial[f"{digest}{row}{seed}"] = result
+            cells.append(
+                Cell(
+                    trial_id=f"{digest}{row}{seed}",
+                    variant=variant,
+                    factors=factors,
+                    seed=seed,
+                    steps=1,
+                    reference=False,
+                )
+            )
+    plan = Plan(
+        name=name,
+        question="",
+        key="0",
+        baseline="base",
+        budget="",
+        data=DataLabel(kind="synthetic", digest=digest, split="val", train_frames=1, scored_frames=1),
+        published=Published(source="a paper", rmse_mm={"base": 4321, "theirs": 8765}),
+        cells=cells,
+    )
+    return StudyResults(out, plan, by_trial, {})
 
 
 @pytest.fixture
 def results(tmp_path):
+    flat = [CurvePoint(1, "mapping/contrast", 0.5), CurvePoint(2, "mapping/contrast", 0.001)]
+    diverged = TrialResult(state="diverged", config=CONFIG, error="NaN")
     outcomes = {
         "base": [complete(TRUTH + error_m) for error_m in (1, 2, 3)],
-        ODD_NAME: [
-            TrialResult(state="diverged", config="{}", error="NaN"),
-            complete(TRUTH + 2.5),
-            complete(TRUTH + 3.5),
-        ],
-        "copy": [complete(np.maximum(SPARSE, 1))] * 3,
+        ODD: [diverged, complete(TRUTH + 2.5), complete(TRUTH + 3.5, curve=flat)],
+        WORSE: [complete(np.maximum(SPARSE, 1))] * 3,
     }
-    cells = [
-        Cell(trial_id=f"{row}{seed}", variant=variant, factors={}, seed=seed, steps=1, reference=False)
-        for row, variant in enumerate(outcomes)
-        for seed in range(3)
-    ]
-    data = DataLabel(kind="synthetic", digest="0", split="val", train_frames=1, scored_frames=1)
-    plan = Plan(
-        name="s", question="", key="0", baseline="base", budget="", data=data, published=None, cells=cells
-    )
-    return StudyResults(
-        tmp_path, plan, {cell.trial_id: outcomes[cell.variant][cell.seed] for cell in cells}, {}
-    )
+    return study_of(tmp_path, outcomes)
 
 
-def test_the_interval_is_students():
-    assert estimate([1, 2, 3]).margin == pytest.approx(4.3027 / 3**0.5, rel=1e-4)
-    assert estimate([1.0]).margin is None and estimate([]) is None
-
-
-def test_intervals_cover_the_true_mean_95_times_in_100():
-    estimates = [estimate(list(seeds)) for seeds in np.random.default_rng(0).normal(size=(4000, 3))]
-    assert np.mean([abs(found.mean) <= found.margin for found in estimates]) == pytest.approx(0.95, abs=0.012)
+@pytest.fixture
+def files(results):
+    results.write()
+    return {path.name: path.read_text(encoding="utf-8-sig") for path in write_reports(results)}
 
 
 def test_differences_pair_by_seed_and_lost_trials_are_counted(results):
     base, odd, copy = summarise(results)
-    assert base.rmse_change_mm is None and base.of("rmse_mm").mean == 2000
-    assert (odd.rmse_change_mm.mean, odd.rmse_change_mm.margin) == (500, 0)
-    assert [row.flags for row in (base, odd, copy)] == ["", "1 diverged", "3 collapsed to the identity"]
+    assert base.comparison is None and base.of("rmse_mm").mean == 2000
+    assert (odd.comparison.change.mean, odd.comparison.pairs, copy.comparison.verdict) == (500, 2, "worse")
+    assert [row.flags for row in (base, odd, copy)] == [
+        "",
+        "1 diverged, 1 with a constant mapping",
+        "3 collapsed to the identity",
+    ]
+
+
+def test_a_factors_effect_is_averaged_over_the_variants(tmp_path):
+    errors_m = {("base", 8): 1, ("b", 8): 2, ("base", 4): 2, ("b", 4): 5}
+    results = study_of(
+        tmp_path, {key: [complete(TRUTH + e + seed) for seed in range(2)] for key, e in errors_m.items()}
+    )
+    [effect] = factor_effects(summarise(results))
+    assert (effect.level, effect.first_level, effect.comparison.change.mean) == (4, 8, 2000)
 
 
 def test_parquet_holds_all_that_the_report_needs(results):
@@ -66,10 +101,61 @@ def test_parquet_holds_all_that_the_report_needs(results):
     assert StudyResults.read(results.folder) == results
 
 
-def test_names_stay_text_and_flags_show(results, capsys):
-    page = write_report(results).read_text()
-    print_table(results)
+def test_names_stay_text_in_pages_and_on_the_terminal(results, files, capsys):
+    print_tables(results)
     terminal = capsys.readouterr().out
-    assert "<b>" not in page and "&lt;b&gt;[red]$\\x$&amp;" in page and ODD_NAME in terminal
-    for shown in (page, terminal):
+    assert ODD in terminal and WORSE in terminal
+    for page in (files["report.html"], (results.out / "index.html").read_text()):
+        assert "<b>" not in page and "&lt;b&gt;=1+1_&amp;" in page
+    for shown in (*files.values(), terminal):
         assert "synthetic" in shown and "3 collapsed to the identity" in shown
+
+
+def test_names_stay_text_in_exports(files):
+    rows = list(csv.DictReader(files["table.csv"].splitlines()))
+    assert [row["variant"] for row in rows] == ["base", ODD, f"'{WORSE}"]
+    assert float(rows[1]["rmse_change_mm"]) == 500
+    assert r"| \<b\>=1+1\_\& |" in files["table.md"] and r"=\[red\]\$\\x\$\|%" in files["table.md"]
+    assert r"\textless{}b\textgreater{}=1+1\_\& &" in files["table.tex"]
+    assert r"={[}red{]}\$\textbackslash{}x\$\textbar{}\% &" in files["table.tex"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def test_latex_compiles(results, files):
+    document = (
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
+    )
+    (results.folder / "paper.tex").write_text(document)
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "paper"], cwd=results.folder, stdin=subprocess.DEVNULL, check=True
+    )
+    assert (results.folder / "paper.pdf").exists()
+
+
+def test_published_figures_stand_beside_ours_and_say_so(files):
+    heading, _, base, *_, theirs = (
+        line.split(" | ") for line in files["table.md"].splitlines() if line.startswith("|")
+    )
+    at = heading.index("published RMSE")
+    assert (base[at], theirs[at], theirs[heading.index("RMSE mm")]) == ("4,321", "8,765", "")
+
+
+def test_the_overview_ranks_only_like_with_like(results):
+    results.write()
+    replace(results, plan=results.plan.model_copy(update={"name": "twin"})).write()
+    (results.out / "torn").mkdir()
+    (results.out / "torn/results.parquet").write_text("")
+    other = study_of(results.out, {"base": [complete(TRUTH + 0.5)]}, "other", digest="1")
+    other.write()
+    write_reports(other)
+    top, first, second = (results.out / "index.html").read_text().split("<details")
+    assert "damaged" in top and first.count("s, twin") == 3
+    assert ">500<" in second and ">500<" not in first
+
+
+def test_results_load_as_data_frames_without_pytorch(results, files):
+    trials, summary = load_trials(results.out), load_summary(str(results.out), "s")
+    assert trials.groupby("variant")["rmse_mm"].mean()["base"] == 2000 and set(trials["method.width"]) == {8}
+    assert summary["verdict"].iloc[2] == "worse" and list(summary["complete"]) == [3, 2, 3]
+    program = "import sys, dcae_platform.dataframes as d; d.load_summary('.'); print(*sys.modules)"
+    assert not {"torch", "ray"} & set(run(sys.executable, "-c", program, cwd=results.out).stdout.split())

@@ -1,56 +1,125 @@
 """A checked data set, and which of its frames a run reads."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from dcae_core.config import RunConfig
+import numpy as np
+
+from dcae_core.config import EvaluationConfig, RunConfig
+from dcae_core.data.source import FrameSource
+from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import unknown
-from dcae_platform.plan import DataLabel
+from dcae_platform.plan import HELD_OUT, DataLabel
 from dcae_storage import checks, index, scenes
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
-from dcae_storage.manifest import Manifest
+from dcae_storage.manifest import Manifest, content_hash
 from dcae_storage.planes import PlaneName
 from dcae_storage.work import SILENT, Progress
 
-_OFFICIAL_FRAMES = {"train": 85_898, "val": 6_852, "val_selection": 1_000}
+_NAMES = {"kitti": "KITTI", "nyu": "NYUv2"}
+_SCORED_SPLITS = {"kitti": ["val_selection", "val"], "nyu": ["test"]}
+_OFFICIAL_FRAMES = {
+    "kitti": {"train": 85_898, "val": 6_852, "val_selection": 1_000},
+    "nyu": {"train": 47_584, "test": 654},
+}
+_SELECTION_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Data:
     manifest: Manifest
     split: str  # The split that is scored
+    stand_in: Manifest | None = None  # Synthetic frames to train on, where `manifest` has none
 
     @classmethod
     def open(cls, path: Path | None, progress: Progress = SILENT, split: str | None = None) -> "Data":
-        """Index and check `path`, or the built-in scenes. The benchmark's selection is preferred."""
-        manifest = index.open_data(path or scenes.built_in(progress), progress=progress)
+        """Index and check `path`, or the built-in streets. The benchmark's selection is preferred."""
+        manifest = index.open_data(path or scenes.built_in("streets", progress), progress=progress)
         findings = checks.examine(manifest, progress=progress)
         findings.raise_faults()
         for remark in findings.remarks:
             progress.note(remark)
         if split is not None and split not in manifest.splits:
             raise unknown("split", split, manifest.splits)
-        for candidate in [split] if split else ["val_selection", "val"]:
+        for candidate in [split] if split else _SCORED_SPLITS[manifest.layout]:
             if len(manifest.rows(candidate, "truth")):
                 return cls(manifest, candidate)
+        cure = "Unpack data_depth_selection.zip there, and score val_selection."
         raise DataError(
             f"{manifest.root} has no ground truth in its {split or 'validation'} split, so nothing can be "
-            "scored. Unpack data_depth_selection.zip there, and score val_selection."
+            f"scored. {'Put the test frames in a folder named test.' if manifest.layout == 'nyu' else cure}"
         )
+
+    @classmethod
+    def open_rooms(cls, path: Path | None, progress: Progress = SILENT) -> "Data":
+        """NYUv2, or the built-in rooms. Those also do the training for a folder of test frames alone."""
+        data = cls.open(path or scenes.built_in("rooms", progress), progress)
+        if data.manifest.layout != "nyu":
+            raise DataError(
+                f"This study is for NYUv2, and {data.manifest.root} holds KITTI. Give NYUv2 as --data, or "
+                "neither --data nor DCAE_DATA for synthetic rooms."
+            )
+        if len(data.manifest.rows("train")):
+            return data
+        progress.note(f"{data.manifest.root} has no train folder, so the models train on synthetic rooms.")
+        return replace(data, stand_in=index.open_data(scenes.built_in("rooms", progress)))
+
+    def for_selection(self) -> "Data":
+        """Scores held-out points of held-out training frames, and reads no ground truth."""
+        data = replace(self, split=HELD_OUT)
+        if data._held_out.all():
+            raise DataError(
+                "A search needs two training frames or more, since it holds some out to select on."
+            )
+        return data
+
+    @property
+    def _train(self) -> Manifest:
+        return self.stand_in or self.manifest
+
+    @cached_property
+    def _held_out(self) -> np.ndarray:
+        """Mask of the training frames that are scored instead.
+
+        Whole drives, since neighbouring frames show one scene, and the shortest, which give the most scenes
+        for the fewest frames. A lone drive gives up its last tenth.
+        """
+        rows = self._train.rows("train")
+        drives, numbers = rows["drive"].to_numpy(), rows["frame"].to_numpy()
+        if self.split != HELD_OUT or not len(rows):
+            return np.zeros(len(rows), bool)
+        lengths = Counter(drives)
+        if len(lengths) == 1:
+            return numbers >= np.quantile(numbers, 0.9)
+        chosen, count = [], 0
+        for drive in sorted(lengths, key=lambda drive: (lengths[drive], drive))[:-1]:
+            if count < _SELECTION_SHARE * len(rows):
+                chosen.append(drive)
+                count += lengths[drive]
+        return np.isin(drives, chosen)
 
     def label(self, config: RunConfig) -> DataLabel:
         """What a score is a score of."""
-        train, labelled = len(self.manifest.rows("train")), len(self.manifest.rows(self.split, "truth"))
-        scored = min(labelled, config.budget.validation_frames or labelled)
-        whole = scored == _OFFICIAL_FRAMES.get(self.split)
-        whole &= not config.trains or train >= _OFFICIAL_FRAMES["train"]
+        layout, train = self.manifest.layout, int((~self._held_out).sum())
+        scorable = int(self._held_out.sum()) or len(self.manifest.rows(self.split, "truth"))
+        scored = min(scorable, config.budget.validation_frames or scorable)
+        whole = scored == _OFFICIAL_FRAMES[layout].get(self.split)
+        whole &= not config.trains or train >= _OFFICIAL_FRAMES[layout]["train"]
+        synthetic = (self._train if self.split == HELD_OUT else self.manifest).synthetic
+        kind: Any = "synthetic" if synthetic else _NAMES[layout] + " sample" * (not whole)
+        digest = self.manifest.digest
         return DataLabel(
-            kind="synthetic" if self.manifest.synthetic else "KITTI" if whole else "KITTI sample",
-            digest=self.manifest.digest,
+            kind=kind,
+            digest=content_hash((digest + self.stand_in.digest).encode()) if self.stand_in else digest,
             split=self.split,
             train_frames=train,
             scored_frames=scored,
+            indoor=layout == "nyu",
+            synthetic_training=self.stand_in is not None and not synthetic,
         )
 
     def drives(self, split: str) -> list[str]:
@@ -58,30 +127,70 @@ class Data:
 
     def require(self, config: RunConfig) -> None:
         """Refuse a run that would stop for lack of a file."""
-        if config.trains and not len(self.manifest.rows("train")):
-            raise DataError(
-                f"{self.manifest.root} has no training frames. Unpack data_depth_velodyne.zip there."
-            )
-        needs = {
-            "train": config.trains and config.method.training_image,
-            self.split: config.method.inference_image,
-        }
-        for split in (split for split, needed in needs.items() if needed):
-            if drives := checks.missing_by_drive(self.manifest.rows(split), "image"):
+        root, kitti = self.manifest.root, self.manifest.layout == "kitti"
+        if config.trains and not len(self._train.rows("train")):
+            cure = "Unpack data_depth_velodyne.zip there." if kitti else "Put them in a folder named train."
+            raise DataError(f"{root} has no training frames. {cure}")
+        scored = (self._train, "train") if self.split == HELD_OUT else (self.manifest, self.split)
+        for (manifest, split), image in zip([(self._train, "train"), scored], config.images, strict=True):
+            if image and (drives := checks.missing_by_drive(manifest.rows(split), "image")):
+                source = "KITTI raw ('synced+rectified data')" if kitti else "NYUv2"
                 raise DataError(
                     f"This run needs camera images, and {split} has none for {drives}. Download those drives "
-                    f"from KITTI raw ('synced+rectified data') and unpack them in {self.manifest.root}."
+                    f"from {source} and unpack them in {root}."
+                )
+        if config.evaluation.scan_lines < EvaluationConfig().scan_lines:
+            if not kitti:
+                raise DataError(
+                    f"{root} has no scan lines. Thin its input with evaluation.kept_share instead."
+                )
+            if drives := checks.missing_by_drive(scored[0].rows(scored[1]), "fx"):
+                raise DataError(
+                    f"Telling scan lines apart needs intrinsics, and {scored[1]} has none for {drives}. "
+                    f"Unpack KITTI raw's calibration in {root}."
                 )
 
-    def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> Frames:
+    def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         """Opened without ground truth."""
-        planes: list[PlaneName | None] = ["sparse", config.method.training_image]
-        named = [plane for plane in planes if plane]
-        return Frames(self.manifest, "train", named, build_cache=build_cache, progress=progress)
-
-    def validation(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> Frames:
-        planes: list[PlaneName | None] = ["sparse", "truth", config.method.inference_image]
-        named, limit = [plane for plane in planes if plane], config.budget.validation_frames
+        planes = _given("sparse", config.method.training_image)
         return Frames(
-            self.manifest, self.split, named, limit=limit, build_cache=build_cache, progress=progress
+            self._train, "train", planes, among=~self._held_out, build_cache=build_cache, progress=progress
         )
+
+    def validation(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
+        _, image = config.images
+        options: dict[str, Any] = {
+            "limit": config.budget.validation_frames,
+            "build_cache": build_cache,
+            "progress": progress,
+        }
+        frames: FrameSource
+        if self.split == HELD_OUT:
+            frames = HeldOutPoints(
+                Frames(self._train, "train", _given("sparse", image), among=self._held_out, **options)
+            )
+        else:
+            frames = Frames(self.manifest, self.split, _given("sparse", "truth", image), **options)
+        return frames if config.evaluation == EvaluationConfig() else Thinned(frames, config.evaluation)
+
+    def stored(self, folder: Path) -> "StoredData":
+        """Write the manifests, so that workers read the very frames that the driver checked."""
+        paths = []
+        for manifest in filter(None, (self.manifest, self.stand_in)):
+            paths.append(folder / f"{manifest.digest}.parquet")
+            manifest.write(paths[-1])
+        return StoredData(tuple(paths), self.split)
+
+
+@dataclass(frozen=True)
+class StoredData:
+    manifests: tuple[Path, ...]
+    split: str
+
+    def open(self) -> Data:
+        manifest, *stand_in = map(Manifest.read, self.manifests)
+        return Data(manifest, self.split, *stand_in)
+
+
+def _given(*planes: PlaneName | None) -> list[PlaneName]:
+    return [plane for plane in planes if plane]

@@ -12,6 +12,7 @@ import torch
 import dcae_core
 import dcae_storage
 from dcae_core.config import RunConfig
+from dcae_platform import plugins
 from dcae_platform.plan import DataLabel
 
 
@@ -30,13 +31,14 @@ def trial_id(config: RunConfig, data: DataLabel) -> str:
     return _identity(config.flat(), data)
 
 
-def study_key(base: RunConfig, crossed: Collection[str], data: DataLabel) -> str:
+def study_key(base: RunConfig, crossed: Collection[str], data: DataLabel, **further: object) -> str:
     """The same for every run of a study, whichever seeds and levels of its factors that run takes."""
-    return _identity(
-        {key: value for key, value in base.flat().items() if key not in (*crossed, "seed")}, data
-    )
+    shared = {key: value for key, value in base.flat().items() if key not in (*crossed, "seed")}
+    return _identity(shared | further, data)
 
 
 def _identity(settings: dict[str, Any], data: DataLabel) -> str:
     parts = [settings, data.digest, data.split, code_digest()]
+    if plugin := plugins.of(settings["method.name"]):
+        parts.append(plugin.logic)
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

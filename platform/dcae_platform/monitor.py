@@ -11,7 +11,8 @@ from pathlib import Path
 
 from dcae_core.config import RunConfig
 from dcae_platform.console import Bar, duration, say
-from dcae_platform.plan import Cell, Plan
+from dcae_platform.plan import Cell, DataLabel, Plan
+from dcae_platform.report.columns import rmse_column
 from dcae_platform.tracking import Tracker
 from dcae_platform.trial import TrialFolder, TrialProgress, TrialResult
 
@@ -23,8 +24,9 @@ _RETRY_INTERVAL_S = 30.0
 class Monitor:
     def __init__(self, out: Path, plan: Plan, configs: Mapping[str, RunConfig]) -> None:
         self.results: dict[str, TrialResult] = {}
-        self._out, self._plan, self._configs = out, plan, configs
-        self._cells = {cell.trial_id: cell for cell in reversed(plan.cells)}
+        self.plan = plan  # A search puts a longer one here with each trial, after adding to `configs`.
+        self._out, self._configs = out, configs
+        self._cells: dict[str, Cell] = {}
         self._running: dict[str, TrialProgress] = {}
         self._mirrored: set[str] = set()
         self._curve_due: dict[str, float] = {}
@@ -37,30 +39,29 @@ class Monitor:
         return self._tracker.run_ids if self._tracker else {}
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Follow the trials from a thread for as long as the block runs."""
+    def watching(self, trials: int, steps: int) -> Iterator[None]:
+        """Follow the trials from a thread while the block runs. The numbers are the study's totals."""
         stop = threading.Event()
-        steps = {
-            trial_id: cell.steps for trial_id, cell in self._cells.items() if trial_id not in self.results
-        }
-        trials = {cell.trial_id for cell in self._plan.trials}
 
         def watch() -> None:
-            with Bar("Starting", sum(steps.values())) as bar:
+            with Bar("Starting", steps) as bar:
                 stopping = False
                 while not stopping:
                     stopping = stop.wait(_POLL_INTERVAL_S)
                     for cell, result in self._poll():
                         if not cell.reference or result.error:
-                            say(f"{cell.label}: {outcome(result)}")
-                    done = sum(count for trial_id, count in steps.items() if trial_id in self.results)
+                            say(f"{cell.label}: {outcome(result, self.plan.data)}")
+                    finished = [
+                        cell for cell in map(self._cells.__getitem__, self.results) if not cell.reference
+                    ]
+                    done = sum(cell.steps for cell in finished if not cell.model_id)
                     done += sum(progress.step for progress in self._running.values())
-                    finished = len(trials & set(self.results))
-                    label = f"{finished} of {len(trials)} trials, {len(self._running)} running"
-                    bar.show(label, done, measured=done > 0)
+                    label = f"{len(finished)} of {trials} trials, {len(self._running)} running"
+                    bar.show(label, done, measured=bool(self._running))
                     if time.monotonic() >= self._retry_at:
                         self._with_tracker(self._mirror)
 
+        self._poll()  # What a search had done before is no news.
         self._with_tracker(self._mirror)
         thread = threading.Thread(target=watch)
         thread.start()
@@ -80,14 +81,24 @@ class Monitor:
             self._with_tracker(lambda tracker: tracker.close(status, files))
 
     def _poll(self) -> list[tuple[Cell, TrialResult]]:
-        finished = []
-        for trial_id in self._cells.keys() - self.results.keys():
-            folder = TrialFolder.of(self._out, trial_id)
-            if result := folder.result():
+        finished, cells = [], self.plan.cells
+        for cell in cells:
+            self._cells.setdefault(cell.trial_id, cell)
+        for cell in cells:
+            if cell.model_id and cell.model_id not in self._cells:  # A training with no row of its own
+                training: dict[str, object] = {
+                    "trial_id": cell.model_id,
+                    "model_id": None,
+                    "variant": f"training of {cell.variant}",
+                    "factors": {},
+                }
+                self._cells[cell.model_id] = cell.model_copy(update=training)
+        for trial_id in [trial_id for trial_id in self._cells if trial_id not in self.results]:
+            if result := self.plan.result(self._out, trial_id):
                 self.results[trial_id] = result
                 self._running.pop(trial_id, None)
                 finished.append((self._cells[trial_id], result))
-            elif progress := folder.progress():
+            elif progress := TrialFolder.of(self._out, trial_id).progress():
                 self._running[trial_id] = progress
         return finished
 
@@ -106,7 +117,7 @@ class Monitor:
 
     def _with_tracker(self, action: Callable[[Tracker], None]) -> None:
         try:
-            self._tracker = self._tracker or Tracker(self._out, self._plan)
+            self._tracker = self._tracker or Tracker(self._out, self.plan)
             action(self._tracker)
         except Exception as error:
             # The folders are the record, so training goes on. The message could quote a password in the URI.
@@ -118,8 +129,10 @@ class Monitor:
             self._retry_at = time.monotonic() + _RETRY_INTERVAL_S
 
 
-def outcome(result: TrialResult) -> str:
+def outcome(result: TrialResult, data: DataLabel) -> str:
+    if result.state == "pruned":
+        return f"pruned at step {result.curve[-1].step:,}"
     if result.scores is None:
         return f"{result.state}. {result.error}"
-    flag = ", collapsed to the identity" if result.scores.collapsed else ""
-    return f"RMSE {result.scores.rmse_mm:,.0f} mm in {duration(result.seconds or 0)}{flag}"
+    error = f"RMSE {rmse_column(data).with_unit(result.scores.rmse_mm)} in {duration(result.seconds or 0)}"
+    return ", ".join([error, *result.flags])

@@ -1,31 +1,50 @@
 """A study, expanded: which trial fills which cell of its table."""
 
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dcae_platform.records import Record
+from dcae_platform.trial import TrialFolder, TrialResult
 
 FILE_NAME = "plan.json"
+# The split that a search is scored on: points taken out of the input, in frames taken out of training.
+HELD_OUT = "held_out_points"
 
 
 class DataLabel(BaseModel, frozen=True):
-    kind: Literal["synthetic", "KITTI sample", "KITTI"]
+    kind: Literal["synthetic", "KITTI sample", "KITTI", "NYUv2 sample", "NYUv2"]
     digest: str
     split: str
     train_frames: int
     scored_frames: int
+    indoor: bool = False  # Scored by NYUv2's protocol, and shown in metres
+    synthetic_training: bool = False  # Real frames are scored, but there were none to train on.
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.kind in ("KITTI", "NYUv2")
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}, synthetic training" if self.synthetic_training else self.kind
 
     def columns(self) -> dict[str, Any]:
         """What stands beside a score wherever a program reads it."""
         synthetic = self.kind == "synthetic"
-        return {"data": self.kind, "synthetic": synthetic, "data_digest": self.digest, "split": self.split}
+        return {"data": self.name, "synthetic": synthetic, "data_digest": self.digest, "split": self.split}
 
     def __str__(self) -> str:
-        return (
-            f"{self.kind} data: {self.train_frames:,} training frames, "
-            f"{self.scored_frames:,} whole frames of {self.split} scored"
-        )
+        training = f"{self.train_frames:,} {'synthetic ' * self.synthetic_training}training frames"
+        if self.split == HELD_OUT:
+            return f"{self.kind} data: {training}, held-out points of {self.scored_frames:,} others scored"
+        frames = "228x304 crops" if self.indoor else "whole frames"
+        return f"{self.kind} data: {training}, {self.scored_frames:,} {frames} of {self.split} scored"
+
+
+def short_key(key: str) -> str:
+    return key.removeprefix("method.").removeprefix("evaluation.")
 
 
 class Cell(BaseModel, frozen=True):
@@ -35,24 +54,41 @@ class Cell(BaseModel, frozen=True):
     seed: int
     steps: int
     reference: bool  # Scored for comparison, and not trained
+    model_id: str | None = None  # The trial whose model this one scores, if it trains none itself
+    sampled: dict[str, Any] = Field(default_factory=dict)  # What a search drew for it
 
     @property
     def group(self) -> str:
         """The levels of the crossed factors, such as `stem=raw`."""
-        return ", ".join(f"{key.removeprefix('method.')}={level}" for key, level in self.factors.items())
+        return ", ".join(f"{short_key(key)}={level}" for key, level in self.factors.items())
 
     @property
     def label(self) -> str:
-        return ", ".join(
-            filter(None, [self.variant, self.group, "" if self.reference else f"seed {self.seed}"])
-        )
+        seed = "" if self.reference or self.sampled else f"seed {self.seed}"
+        return ", ".join(filter(None, [self.variant, self.group, seed]))
 
 
-class Published(BaseModel, frozen=True):
-    """Figures from a paper, shown beside ours and never ranked with them."""
+class Published(BaseModel, frozen=True, extra="forbid"):
+    """Figures from a paper, by variant or by another name. Shown beside ours, and never ranked with them."""
 
     source: str
-    rmse_mm: dict[str, float]
+    rmse_mm: dict[str, float] = Field(default_factory=dict)
+    mae_mm: dict[str, float] = Field(default_factory=dict)
+    rel: dict[str, float] = Field(default_factory=dict)
+    at: dict[str, Any] = Field(default_factory=dict)  # The levels of our factors that match the paper's
+    claim: str = ""  # What the paper concludes, which is all there is where it gives only a plot
+
+    @property
+    def scores(self) -> dict[str, dict[str, float]]:
+        named = {"rmse_mm": self.rmse_mm, "mae_mm": self.mae_mm, "rel": self.rel}
+        return {name: values for name, values in named.items() if values}
+
+
+class SearchOutcome(BaseModel, frozen=True):
+    latency: bool  # Whether it is a second objective
+    winner: str | None = None  # Trial ids
+    front: list[str] = Field(default_factory=list)
+    importance: dict[str, float] = Field(default_factory=dict)
 
 
 class Plan(Record):
@@ -64,6 +100,9 @@ class Plan(Record):
     data: DataLabel
     published: Published | None
     cells: list[Cell]
+    axes: list[str] = Field(default_factory=list)  # Numeric settings to plot the error over
+    search: SearchOutcome | None = None
+    winner_of: str | None = None  # The search's trial that this study runs again
 
     @property
     def trials(self) -> list[Cell]:
@@ -72,3 +111,20 @@ class Plan(Record):
     @property
     def references(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.reference]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} on {self.data}. Budget {self.budget}."
+
+    @property
+    def rerun_name(self) -> str:
+        """The study in which a search's winner meets the default."""
+        return f"{self.name}_winner"
+
+    def pruning_record(self, out: Path, trial_id: str) -> Path:
+        """Not in the trial's folder, because another study may yet train that trial to its end."""
+        return out / self.name / "pruned" / f"{self.key}-{trial_id}.json"
+
+    def result(self, out: Path, trial_id: str) -> TrialResult | None:
+        pruned = TrialResult.read(self.pruning_record(out, trial_id)) if self.search else None
+        return pruned or TrialFolder.of(out, trial_id).result()

@@ -18,7 +18,13 @@ RESULTS_FILE, REFERENCES_FILE = "results.parquet", "references.parquet"
 _SCORES = [(name, pa.float64()) for name in SCORE_NAMES]
 _SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("trial_id", "variant", "group")]
-    + [("seed", pa.int64()), ("state", pa.string()), ("collapsed", pa.bool_()), *_SCORES]
+    + [
+        ("seed", pa.int64()),
+        ("state", pa.string()),
+        ("collapsed", pa.bool_()),
+        ("constant_mapping", pa.bool_()),
+    ]
+    + [*_SCORES, ("rmse_m", pa.float64()), ("latency_ms", pa.float64())]
     + [(name, pa.int64()) for name in ("frames", "steps", "parameters", "workers")]
     + [("seconds", pa.float64()), ("synthetic", pa.bool_())]
     + [(name, pa.string()) for name in ("data", "data_digest", "split", "device", "precision", "error")]
@@ -47,8 +53,10 @@ class StudyResults:
     def write(self) -> None:
         for name, cells in ((REFERENCES_FILE, self.plan.references), (RESULTS_FILE, self.plan.trials)):
             table = pa.Table.from_pylist([self._row(cell) for cell in cells], _SCHEMA)
-            for key in self.plan.trials[0].factors:
-                table = table.append_column(key, pa.array([cell.factors.get(key) for cell in cells]))
+            for key in dict.fromkeys(key for cell in self.plan.trials for key in cell.factors | cell.sampled):
+                table = table.append_column(
+                    key, pa.array([(cell.factors | cell.sampled).get(key) for cell in cells])
+                )
             with atomic_path(self.folder / name) as scratch:
                 pq.write_table(table.replace_schema_metadata({"dcae": self.plan.model_dump_json()}), scratch)
 
@@ -78,8 +86,13 @@ class StudyResults:
             **(asdict(result.scores) if result.scores else {}),
             "group": cell.group,
             "collapsed": result.scores.collapsed if result.scores else None,
+            "constant_mapping": result.constant_mapping,
+            "rmse_m": result.scores.rmse_mm / 1000 if result.scores else None,
+            "steps": result.curve[-1].step if result.state == "pruned" else cell.steps,
             "frames": len(result.frame_scores),
             **self.plan.data.columns(),
-            "checkpoint": str(TrialFolder.of(self.out, cell.trial_id).model) if has_model else None,
+            "checkpoint": str(TrialFolder.of(self.out, cell.model_id or cell.trial_id).model)
+            if has_model
+            else None,
             "mlflow_run_id": self.run_ids.get(cell.trial_id),
         }

@@ -1,19 +1,26 @@
 """Studies: what a file in sweeps/ declares."""
 
 import itertools
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from dcae_core import presets
 from dcae_core.config import RunConfig
-from dcae_core.errors import UsageError
+from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.base import MethodConfig
+from dcae_platform import plugins
 from dcae_platform.plan import Published
+from dcae_storage.scenes import Scenes
 
 MAX_TRIALS = 10_000
 _RESERVED = ("trials", "manifests", "mlartifacts")
+_THINNING = ("evaluation.kept_share", "evaluation.scan_lines")
+
+Grid = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -27,78 +34,124 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Ablation:
-    """Named variants of one config, crossed with factors, on shared seeds and equal budgets.
-
-    A variant maps dotted keys to values. The others are compared with the first.
-    """
-
+class Study:
     name: str
     base: RunConfig
-    variants: Mapping[str, Mapping[str, Any]]
-    across: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    _: KW_ONLY
     question: str = ""
-    published: Published | None = None
+    scenes: Scenes = "streets"  # With `rooms`, it takes NYUv2 in place of KITTI.
 
     def main(self) -> None:
         """Run or resume the study, with the flags on the command line."""
         from dcae_platform.cli.sweep import sweep_main
 
-        sweep_main(self)
+        if not plugins.loading.get():
+            sweep_main(self)
 
-    def configured(self, budget: str, changes: Mapping[str, Any]) -> "Ablation":
+    def check(self, varied: set[str], trials: int) -> None:
+        if not re.fullmatch(r"\w[\w-]*", self.name) or self.name in _RESERVED:
+            raise UsageError(
+                f"'{self.name}' cannot name a study's folder. Use letters, digits, _ and -, "
+                f"and none of: {', '.join(_RESERVED)}."
+            )
+        if shared := sorted(key for key in varied if key.split(".")[0] in ("seed", "budget")):
+            raise UsageError(f"All trials share their seeds and budget. Change {shared[0]} with --set.")
+        if not 1 <= trials <= MAX_TRIALS:
+            raise UsageError(f"{self.name} has {trials:,} trials. It needs between 1 and {MAX_TRIALS:,}.")
+
+    def require_training(self, config: RunConfig) -> None:
+        if not config.trains:
+            raise UsageError(
+                f"{self.name} has nothing to train: its method does not learn, or budget.steps is 0. "
+                "To score such a method, use: dcae evaluate --model NAME"
+            )
+
+
+@dataclass(frozen=True)
+class Ablation(Study):
+    """Named variants of one config, crossed with factors, on shared seeds and equal budgets.
+
+    A variant maps dotted keys to values. The others are compared with `baseline`, by default the first.
+    `across` gives each factor's levels. A list of such grids runs them side by side, not crossed.
+    """
+
+    variants: Mapping[str, Mapping[str, Any]]
+    across: Grid | Sequence[Grid] = field(default_factory=dict)
+    _: KW_ONLY
+    baseline: str | None = None
+    published: Published | None = None
+
+    @property
+    def grids(self) -> list[Grid]:
+        return [self.across] if isinstance(self.across, Mapping) else list(self.across)
+
+    @property
+    def crossed(self) -> set[str]:
+        return {key for grid in self.grids for key in grid}
+
+    @property
+    def compared_with(self) -> str:
+        return self.baseline or next(iter(self.variants))
+
+    @property
+    def axes(self) -> list[str]:
+        """The settings that take three numbers or more."""
+        taken = [(key, level) for grid in self.grids for key, levels in grid.items() for level in levels]
+        taken += [pair for changes in self.variants.values() for pair in changes.items()]
+        counts = Counter(
+            key for key, _ in dict.fromkeys(pair for pair in taken if type(pair[1]) in (int, float))
+        )
+        return [key for key, count in counts.items() if count >= 3]
+
+    def configured(self, budget: str | None, changes: Mapping[str, Any]) -> "Ablation":
         """With a named budget and changes to the base. Setting a crossed factor fixes its level."""
-        base = self.base.with_budget(budget).changed(changes)
-        across = {key: [changes[key]] if key in changes else levels for key, levels in self.across.items()}
-        return replace(self, base=base, across=across)
+        base = (self.base.with_budget(budget) if budget else self.base).changed(changes)
+        grids = [
+            {key: [changes[key]] if key in changes else grid[key] for key in grid} for grid in self.grids
+        ]
+        return replace(self, base=base, across=grids)
 
     def expand(self, seeds: int) -> list[Run]:
         """The references, then the trials seed by seed, so that an interrupted study has whole seeds."""
         self._check(seeds)
-        # Levels as the config holds them, so that 0 and 0.0 get one label and one column type.
-        levels = [
-            [self.base.changed({key: level}).flat()[key] for level in self.across[key]] for key in self.across
-        ]
-        groups = [dict(zip(self.across, group, strict=True)) for group in itertools.product(*levels)]
+        groups = [group for grid in self.grids for group in self._groups(grid)]
+        groups = list({tuple(group.items()): group for group in groups}.values())
         trials = [
             Run(variant, factors, self.base.changed({**factors, **changes, "seed": self.base.seed + seed}))
             for seed in range(seeds)
             for factors in groups
             for variant, changes in self.variants.items()
         ]
-        if not all(run.config.trains for run in trials):
-            raise UsageError(
-                f"{self.name} has nothing to train: its method does not learn, or budget.steps is 0. "
-                "To score such a method, use: dcae evaluate --model NAME"
-            )
+        for run in trials:
+            self.require_training(run.config)
         return [*self._references(trials[: len(groups) * len(self.variants)]), *trials]
 
+    def _groups(self, grid: Grid) -> list[dict[str, Any]]:
+        # Levels as the config holds them, so that 0 and 0.0 get one label and one column type.
+        levels = [[self.base.changed({key: level}).flat()[key] for level in grid[key]] for key in grid]
+        return [dict(zip(grid, group, strict=True)) for group in itertools.product(*levels)]
+
     def _references(self, first_seed: list[Run]) -> Iterator[Run]:
-        """What a trained model must beat: itself untrained, what it is built on, and IP-Basic."""
+        """What a trained model must beat on the same input: itself untrained, its fill, and IP-Basic."""
         methods: dict[str, MethodConfig] = {}
+        inputs: list[dict[str, Any]] = []
         for run in first_seed:
             methods |= run.config.method.baselines
-            if run.variant == next(iter(self.variants)):
+            if run.variant == self.compared_with:
                 yield Run("untrained", run.factors, run.config.untrained(), reference=True)
+            thinning = {key: level for key, level in run.factors.items() if key in _THINNING}
+            inputs += [thinning] * (thinning not in inputs)
         methods |= {name: presets.named(name).method for name in ("ip-basic", "ip-basic-multiscale")}
-        for name, method in methods.items():
-            yield Run(name, {}, RunConfig(method=method, budget=self.base.budget).untrained(), reference=True)
+        shared = {key: self.base.flat()[key] for key in _THINNING}
+        for thinning, (name, method) in itertools.product(inputs, methods.items()):
+            config = RunConfig(method=method, budget=self.base.budget).changed(shared | thinning)
+            yield Run(name, thinning, config.untrained(), reference=True)
 
     def _check(self, seeds: int) -> None:
-        if not re.fullmatch(r"\w[\w-]*", self.name) or self.name in _RESERVED:
-            raise UsageError(
-                f"'{self.name}' cannot name a study's folder. Use letters, digits, _ and -, "
-                f"and none of: {', '.join(_RESERVED)}."
-            )
         varied = {key for changes in self.variants.values() for key in changes}
-        if both := sorted(varied & set(self.across)):
+        if both := sorted(varied & self.crossed):
             raise UsageError(f"A variant sets {both[0]}, which the study also crosses. Keep one of the two.")
-        if shared := sorted(
-            key for key in (*varied, *self.across) if key.split(".")[0] in ("seed", "budget")
-        ):
-            raise UsageError(f"All variants share their seeds and budget. Change {shared[0]} with --set.")
-        count = seeds * len(self.variants)
-        for levels in self.across.values():
-            count *= len(levels)
-        if not 1 <= count <= MAX_TRIALS:
-            raise UsageError(f"{self.name} has {count:,} trials. It needs between 1 and {MAX_TRIALS:,}.")
+        groups = sum(math.prod(map(len, grid.values())) for grid in self.grids)
+        self.check(varied | self.crossed, seeds * len(self.variants) * groups)
+        if self.compared_with not in self.variants:
+            raise unknown("variant", self.compared_with, self.variants)

@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
+_STATUS = {"complete": "FINISHED", "pruned": "KILLED"}
 
 
 def tracking_uri(out: Path) -> str:
@@ -71,7 +72,7 @@ class Tracker:
 
     def __init__(self, out: Path, plan: Plan) -> None:
         self._out, self._plan = out, plan
-        self._tags = {"data": plan.data.kind, "data_digest": plan.data.digest, "split": plan.data.split}
+        self._tags = {"data": plan.data.name, "data_digest": plan.data.digest, "split": plan.data.split}
         # Processes that create one SQLite database at the same moment crash.
         with FileLock(out / ".mlflow.lock"):
             self._client = _connect(out)
@@ -92,7 +93,7 @@ class Tracker:
     ) -> None:
         """Bring a trial's run up to date. Calling it again with the same facts changes nothing."""
         trial_id = cell.trial_id
-        if self._states.get(trial_id) in ("complete", "diverged"):
+        if self._states.get(trial_id) in ("complete", "pruned", "diverged"):
             return
         if trial_id not in self.run_ids:
             tags = {"mlflow.parentRunId": self._parent, "trial_id": trial_id, "variant": cell.variant}
@@ -108,14 +109,21 @@ class Tracker:
         if result is None:
             return
         if result.scores:
-            costs = {"seconds": result.seconds, "parameters": result.parameters}
+            costs = {
+                "seconds": result.seconds,
+                "parameters": result.parameters,
+                "latency_ms": result.latency_ms,
+            }
             self._log(run_id, _points(cell.steps, "", asdict(result.scores) | costs))
             folder = TrialFolder.of(self._out, trial_id)
             self._client.log_artifacts(run_id, str(folder.pictures), f"pictures ({self._plan.data.kind})")
-            self._client.log_artifact(run_id, str(folder.model))
+            if not cell.model_id:
+                self._client.log_artifact(run_id, str(folder.model))
+            if result.constant_mapping is not None:
+                self._client.set_tag(run_id, "constant_mapping", result.constant_mapping)
             self._client.set_tag(run_id, "collapsed", result.scores.collapsed)
         self._client.set_tag(run_id, "error", result.error or "")  # A retry that succeeds clears it.
-        self._end(trial_id, result.state, "FINISHED" if result.state == "complete" else "FAILED")
+        self._end(trial_id, result.state, _STATUS.get(result.state, "FAILED"))
 
     def mirror_reference(self, cell: Cell, scores: Scores) -> None:
         prefix = "reference/" + re.sub(r"[^\w-]+", "_", cell.label)
@@ -143,7 +151,7 @@ class Tracker:
     def _create_parent(self) -> "Run":
         plan = self._plan
         tags = self._tags | {"study_key": plan.key, "budget": plan.budget}
-        name = f"{plan.name} ({plan.data.kind}, {plan.budget.partition(':')[0]})"
+        name = f"{plan.name} ({plan.data.name}, {plan.budget.partition(':')[0]})"
         return self._client.create_run(self._experiment, tags=tags, run_name=name)
 
     def _search(self, condition: str) -> list["Run"]:

@@ -7,15 +7,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from dcae_core.metrics import CurvePoint, FrameScores, Scores, mean_scores
+from dcae_core.metrics import MAPPING_CONTRAST, CurvePoint, FrameScores, Scores, mean_scores
 from dcae_platform.records import Record
 
-State = Literal["complete", "diverged", "failed"]
+State = Literal["complete", "pruned", "diverged", "failed"]
+# About one grey level of a street's contrast.
+_CONSTANT_BELOW = 0.02
 
 
 class TrialProgress(Record):
     step: int
     curve: list[CurvePoint]
+    seconds: float | None = None
 
 
 class TrialResult(Record):
@@ -26,6 +29,7 @@ class TrialResult(Record):
     frame_scores: list[FrameScores] = Field(default_factory=list)
     parameters: int | None = None
     seconds: float | None = None
+    latency_ms: float | None = None
     device: str | None = None
     precision: str | None = None
     workers: int | None = None
@@ -33,6 +37,24 @@ class TrialResult(Record):
     @cached_property
     def scores(self) -> Scores | None:
         return mean_scores([frame.scores for frame in self.frame_scores]) if self.frame_scores else None
+
+    def curve_of(self, name: str) -> dict[int, float]:
+        return {point.step: point.value for point in self.curve if point.name == name}
+
+    @property
+    def constant_mapping(self) -> bool | None:
+        """Whether the CNN that maps the image for guidance ended as a constant. None without such a CNN."""
+        contrast = self.curve_of(MAPPING_CONTRAST)
+        return contrast[max(contrast)] < _CONSTANT_BELOW if contrast else None
+
+    @property
+    def flags(self) -> list[str]:
+        found = {
+            "collapsed to the identity": self.scores and self.scores.collapsed,
+            "with a constant mapping": self.constant_mapping,
+            self.state: self.state != "complete",
+        }
+        return [flag for flag, holds in found.items() if holds]
 
 
 @dataclass(frozen=True)
@@ -85,3 +107,8 @@ class TrialFolder:
         if not self.is_done():
             for name in ("result.json", "progress.json"):
                 (self.path / name).unlink(missing_ok=True)
+
+    def abandon(self) -> None:
+        """Free the checkpoint of a trial that was stopped early."""
+        for leftover in (self.resume, self.path / "progress.json"):
+            leftover.unlink(missing_ok=True)

@@ -25,8 +25,11 @@ def evaluate(
     model: Annotated[
         str | None, typer.Option(help="A checkpoint, or a method that needs no training.")
     ] = None,
+    plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
-    split: Annotated[str | None, typer.Option(help="Default: val_selection, or else val.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="Default: val_selection, or else val; for NYUv2, test.")
+    ] = None,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Score depth PNGs (--pred, --truth) or a model (--model, --data) as the KITTI devkit does."""
@@ -35,8 +38,11 @@ def evaluate(
 
         print_scores(*score_files(pred, truth, sparse, depth_scale), as_json=as_json)
     elif model and not (pred or truth or sparse or depth_scale):
+        from dcae_platform import plugins
         from dcae_platform.scoring.model import score_model
 
+        if plugin:
+            plugins.load(plugin)
         print_scores(*score_model(model, data, split), as_json=as_json)
     else:
         raise UsageError(
@@ -49,7 +55,11 @@ def print_scores(frames: Sequence["Scores"], context: dict[str, Any], *, as_json
     from dcae_core.metrics import mean_scores
 
     scores = mean_scores(frames)
-    values = asdict(scores) | {"collapsed": scores.collapsed, "frames": len(frames)} | context
+    values = (
+        asdict(scores)
+        | {"rmse_m": scores.rmse_mm / 1000, "collapsed": scores.collapsed, "frames": len(frames)}
+        | context
+    )
     if as_json:
         print(json.dumps(values))
         return

@@ -20,7 +20,7 @@ def status(out: shared.OutOption = None) -> None:
         states, details = Counter[str](), []
         for cell in plan.trials:
             trial = TrialFolder.of(folder.parent, cell.trial_id)
-            if result := trial.result():
+            if result := plan.result(folder.parent, cell.trial_id):
                 states[result.state] += 1
                 if result.error:
                     details.append(f"  {cell.label}: {result.state}. {result.error}")
@@ -30,19 +30,21 @@ def status(out: shared.OutOption = None) -> None:
             else:
                 states["waiting"] += 1
         counts = ", ".join(f"{count} {state}" for state, count in states.items())
-        print("\n".join([f"{plan.name} ({plan.data.kind} data): {counts}", *details]))
+        print("\n".join([f"{plan.name} ({plan.data.name} data): {counts}", *details]))
 
 
 def report(out: shared.OutOption = None) -> None:
-    """Print each study's table, and rebuild its report.html from results.parquet."""
-    from dcae_platform.report.html import write_report
-    from dcae_platform.report.table import print_table
+    """Print each study's table, and rebuild its report and exports from results.parquet."""
+    from dcae_platform.report.files import write_study_files
+    from dcae_platform.report.overview import write_overview
+    from dcae_platform.report.terminal import print_tables
     from dcae_platform.results import RESULTS_FILE, StudyResults
 
     for folder in studies_in(resolve_out(out), RESULTS_FILE):
         results = StudyResults.read(folder)
-        print_table(results)
-        print(f"Report: {write_report(results)}")
+        print_tables(results)
+        print(f"Report: {write_study_files(results)[0]}")
+    print(f"All studies: {write_overview(resolve_out(out))}")
 
 
 def ui(out: shared.OutOption = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:

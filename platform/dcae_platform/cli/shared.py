@@ -34,6 +34,7 @@ GpusOption = Annotated[
 ]
 CpusOption = Annotated[int | None, typer.Option(min=1, help="Cores for each worker. Default: an even share.")]
 CacheOption = Annotated[bool, typer.Option(help="Pack the frames into the frame cache first.")]
+PluginOption = Annotated[Path | None, typer.Option(help="A Python file that registers a method of your own.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 ScaleOption = Annotated[
     float | None,

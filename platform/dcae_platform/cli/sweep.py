@@ -2,18 +2,17 @@
 
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcae_core.errors import unknown
+from dcae_core.errors import UsageError, unknown
 from dcae_platform.cli import shared
 
 if TYPE_CHECKING:
-    from dcae_platform.results import StudyResults
-    from dcae_platform.runner import Prepared
-    from dcae_platform.study import Ablation
+    from dcae_platform.study import Study
 
 # Everything after the name belongs to the sweep, `--help` too.
 PASS_THROUGH = {"allow_extra_args": True, "allow_interspersed_args": False}
@@ -31,69 +30,74 @@ def sweep(
     if name not in built_in and not (name.endswith(".py") and Path(name).is_file()):
         raise unknown("sweep", name, built_in)
     sys.argv = [name, *context.args]
-    runpy.run_path(str(built_in.get(name, name)), run_name="__main__")
+    path = built_in.get(name, Path(name)).resolve()
+    sys.path.insert(0, str(path.parent))  # As Python does for a script, so that it can import its neighbours.
+    runpy.run_path(str(path), run_name="__main__")
 
 
-def sweep_main(study: "Ablation") -> None:
-    app = shared.new_app()
+def sweep_main(study: "Study") -> None:
+    from dcae_platform.search import Search
+    from dcae_platform.study import Ablation
+
+    app, searches = shared.new_app(), isinstance(study, Search)
+    seeds_help = (
+        "Fresh seeds for the winner and the default." if searches else "Seeds, which all variants share."
+    )
 
     @app.command(help=study.question)
     def run(
         data: shared.DataOption = None,
         out: shared.OutOption = None,
         budget: shared.BudgetOption = None,
-        seeds: Annotated[int, typer.Option(min=1, help="Seeds for each variant; all share them.")] = 3,
+        seeds: Annotated[int, typer.Option(min=1, help=seeds_help)] = 3,
+        trials: Annotated[
+            int | None, typer.Option(min=1, hidden=not searches, help="Configs to try. Default: 20.")
+        ] = None,
+        latency: Annotated[
+            bool, typer.Option("--latency", hidden=not searches, help="Minimise latency too.")
+        ] = False,
+        baseline: Annotated[
+            str | None, typer.Option(hidden=searches, help="The variant to compare the others with.")
+        ] = None,
         settings: shared.SetOption = None,
         workers: shared.WorkersOption = 1,
         gpus: shared.GpusOption = None,
         cpus: shared.CpusOption = None,
         cache: shared.CacheOption = True,
-        dry_run: Annotated[bool, typer.Option("--dry-run", help="List the trials, and run none.")] = False,
+        dry_run: Annotated[
+            bool, typer.Option("--dry-run", help="List the trials and their cost, and run none.")
+        ] = False,
     ) -> None:
+        from dcae_platform.cli import endings
         from dcae_platform.console import say
         from dcae_platform.output import resolve_out
         from dcae_platform.placement import Request
-        from dcae_platform.runner import prepare, run_study
+        from dcae_platform.preparation import prepare
+        from dcae_platform.runner import run_study
+        from dcae_platform.search.runner import prepare_search, run_search
 
         budget, changes = budget or shared.default_budget(data), shared.parse_changes(settings)
-        configured = study.configured(budget, changes)
+        where = (data, resolve_out(out), Request(workers, cpus, gpus))
+        if isinstance(study, Search) and baseline is None:
+            search = prepare_search(
+                study.configured(budget, changes), budget, trials or 20, seeds, latency, *where
+            )
+            if dry_run:
+                return endings.list_search(search)
+            say(search.selection.plan.title)
+            return endings.conclude_search(*run_search(search, cache=cache))
+        if not isinstance(study, Ablation) or trials or latency:
+            raise UsageError("--trials and --latency are for a search, and --baseline is for an ablation.")
+        configured = replace(study.configured(budget, changes), baseline=baseline or study.baseline)
         for key in changes:
-            if keeping := [name for name, variant in study.variants.items() if key in variant]:
+            if keeping := [
+                name for name, variant in study.variants.items() if {key, key.split(".")[0]} & set(variant)
+            ]:
                 say(f"--set {key} leaves out the variants that set it themselves: {', '.join(keeping)}.")
-        prepared = prepare(configured, budget, seeds, data, resolve_out(out), Request(workers, cpus, gpus))
+        prepared = prepare(configured, budget, seeds, *where)
         if dry_run:
-            _list_trials(prepared)
-        else:
-            say(f"{study.name} on {prepared.plan.data}. Budget {prepared.plan.budget}.")
-            conclude(run_study(prepared, cache=cache))
+            return endings.list_trials(prepared)
+        say(prepared.plan.title)
+        return endings.conclude(run_study(prepared, cache=cache))
 
     shared.run_app(app)
-
-
-def conclude(results: "StudyResults", *, stderr: bool = False) -> None:
-    """Show the table and where to look next, and exit non-zero if a trial failed."""
-    import shlex
-
-    from dcae_platform.report.html import REPORT_FILE
-    from dcae_platform.report.table import print_table
-    from dcae_platform.trial import TrialFolder
-
-    print_table(results, stderr=stderr)
-    links = f"\nReport: {results.folder / REPORT_FILE}\nRuns:   dcae ui --out {shlex.quote(str(results.out))}"
-    print(links, file=sys.stderr if stderr else sys.stdout, flush=True)
-    if failed := {key: result for key, result in results.by_trial.items() if result.state == "failed"}:
-        trial_id, result = next(iter(failed.items()))
-        sys.exit(
-            f"Error: {len(failed)} of the runs failed; the same command tries them again. One said: "
-            f"{result.error} (see {TrialFolder.of(results.out, trial_id).error_log})"
-        )
-
-
-def _list_trials(study: "Prepared") -> None:
-    from dcae_platform.trial import TrialFolder
-
-    print(f"{study.plan.name} on {study.plan.data}. Budget {study.plan.budget}.")
-    done = {cell.trial_id: TrialFolder.of(study.out, cell.trial_id).is_done() for cell in study.plan.trials}
-    for cell in study.plan.trials:
-        print(f"{cell.trial_id}  {'done  ' if done[cell.trial_id] else 'to run'}  {cell.label}")
-    print(f"{len(done)} trials, {len(done) - sum(done.values())} to run.")

@@ -2,15 +2,19 @@
 
 import shutil
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from dcae_core.errors import UsageError
 from dcae_platform.cli import shared
 
 
 def train(
-    method: Annotated[str, typer.Option(help="dcae or dcae-paper.")] = "dcae",
+    method: Annotated[str | None, typer.Option(help="dcae (the default), dcae-paper, or your own.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A search's winner.json, in place of --method.")] = None,
+    plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
     out: shared.OutOption = None,
     budget: shared.BudgetOption = None,
@@ -23,26 +27,38 @@ def train(
 ) -> None:
     """Train one model on Ray Train, and leave it in OUT/model.safetensors."""
     from dcae_core import presets
+    from dcae_platform import plugins
+    from dcae_platform.cli.endings import conclude
     from dcae_platform.cli.evaluate import print_scores
-    from dcae_platform.cli.sweep import conclude
+    from dcae_platform.config_file import read_config
     from dcae_platform.console import say
     from dcae_platform.output import resolve_out
     from dcae_platform.placement import Request
-    from dcae_platform.runner import prepare, run_study
+    from dcae_platform.preparation import prepare
+    from dcae_platform.runner import run_study
     from dcae_platform.study import Ablation
     from dcae_platform.trial import TrialFolder
     from dcae_storage.atomic import atomic_path
 
-    budget = budget or shared.default_budget(data)
-    study = Ablation("train", presets.named(method), {method: {}}).configured(
-        budget, shared.parse_changes(settings)
+    if method and config:
+        raise UsageError("Give --method or --config, not both.")
+    if plugin:
+        plugins.load(plugin)
+    if config:
+        name, base = config.stem, read_config(config)
+    else:
+        name, budget = method or "dcae", budget or shared.default_budget(data)
+        base = presets.named(name)
+    study = Ablation("train", base, {name: {}}).configured(budget, shared.parse_changes(settings))
+    prepared = prepare(
+        study, budget or "as in the config", 1, data, resolve_out(out), Request(workers, cpus, gpus)
     )
-    prepared = prepare(study, budget, 1, data, resolve_out(out), Request(workers, cpus, gpus))
-    say(f"{method} on {prepared.plan.data}. Budget {prepared.plan.budget}.")
+    say(f"{name} on {prepared.plan.data}. Budget {prepared.plan.budget}.")
     results = run_study(prepared, cache=cache, on_train=True)
 
-    trial_id = results.plan.trials[0].trial_id
-    result, trained = results.by_trial[trial_id], TrialFolder.of(results.out, trial_id).model
+    [cell] = results.plan.trials
+    result = results.by_trial[cell.trial_id]
+    trained = TrialFolder.of(results.out, cell.model_id or cell.trial_id).model
     model = results.out / trained.name
     if result.scores:
         with atomic_path(model) as scratch:

@@ -20,6 +20,7 @@ from dcae_core.errors import UsageError
 from dcae_platform.placement import Node
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_TOKEN = secrets.token_hex(32)  # One for the process, since Ray keeps the first that it reads.
 _OBJECT_STORE_BYTES = 256 << 20  # Frames and checkpoints travel as files, so it holds next to nothing.
 
 
@@ -70,7 +71,7 @@ def _private_environment() -> dict[str, str]:
     return {
         "RAY_USAGE_STATS_ENABLED": "0",
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Binds to loopback, on Linux too.
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_AUTH_TOKEN": _TOKEN,
         "GLOO_SOCKET_IFNAME": _LOOPBACK,
         "NCCL_SOCKET_IFNAME": _LOOPBACK,
     }

@@ -15,8 +15,9 @@ from torch import distributed
 from dcae_core import hardware
 from dcae_core.workers import Workers
 from dcae_platform.engines.cluster import Cluster
-from dcae_platform.job import Job, attempt, run_trial
+from dcae_platform.job import Job, attempt
 from dcae_platform.placement import Placement
+from dcae_platform.work import run_trial
 
 
 def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:

@@ -1,84 +1,157 @@
-"""The report's plots, as PNG bytes. Each names its data, so that it stays labelled when copied out."""
+"""An ablation's plots, as PNG bytes."""
 
-import io
+import functools
+import json
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context, ticker
-from matplotlib.axes import Axes
+from matplotlib import colormaps, ticker
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from dcae_platform.report.pictures import DEPTH_RANGE_M, ERROR_RANGE_M
-from dcae_platform.report.statistics import Summary
+from dcae_core.metrics import MAPPING_CONTRAST
+from dcae_platform.plan import short_key
+from dcae_platform.report import columns
+from dcae_platform.report.canvas import log_if_wide, panels, png, styled
+from dcae_platform.report.pictures import ranges_m
+from dcae_platform.report.summary import Summary
 from dcae_platform.results import StudyResults
 
-# Without mathtext, a dollar sign in a variant's name stays a dollar sign.
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 9,
-}
+_MAX_PANELS = 24
 
 
-@rc_context(_STYLE)
+@styled()
+def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
+    """The error over each numeric setting, with a line for each variant: the paper's Figure 6."""
+    plan, rmse = results.plan, columns.rmse_column(results.plan.data)
+    lines: dict[tuple[str, str], dict[str, dict[float, Summary]]] = {}
+    for axis in plan.axes:
+        is_factor = any(axis in row.first.factors for row in summaries)
+        for row in (row for row in summaries if row.scores):
+            cell = row.first
+            if (axis not in cell.factors if is_factor else cell.reference) or cell.variant == "untrained":
+                continue
+            others = ", ".join(f"{short_key(k)}={level}" for k, level in cell.factors.items() if k != axis)
+            if (x := _setting(results.by_trial[cell.trial_id].config, axis)) is not None:
+                lines.setdefault((axis, others), {}).setdefault(cell.variant * is_factor, {})[x] = row
+    if not lines:
+        return None
+    figure, grid = panels(plan, min(len(lines), _MAX_PANELS), 3.4)
+    for axes, ((axis, others), named) in zip(grid, lines.items(), strict=False):
+        drawn = []
+        for rows in named.values():
+            xs = sorted(rows)
+            seeds = [[scores.rmse_mm * rmse.scale for scores in rows[x].scores.values()] for x in xs]
+            style = "--" if rows[xs[0]].first.reference else "o-"
+            drawn += axes.plot(xs, [np.mean(values) for values in seeds], style, markersize=4)
+            low, high = (list(map(edge, seeds)) for edge in (min, max))
+            axes.fill_between(xs, low, high, color=drawn[-1].get_color(), alpha=0.15, linewidth=0)
+        ticks = sorted({x for rows in named.values() for x in rows})
+        positive = [x for x in ticks if x > 0]
+        if len(positive) > 2 and np.ptp(np.diff(np.log(positive))) < 0.5 * np.ptp(np.log(positive)) / len(
+            positive
+        ):
+            axes.set_xscale("symlog", linthresh=positive[0], linscale=0.9)  # The levels grow by a ratio.
+        axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
+        axes.set(title=others, xlabel=short_key(axis), ylabel=rmse.heading)
+        if any(named):
+            axes.legend(drawn, named)
+        log_if_wide(axes)
+    return png(figure)
+
+
+@styled()
 def intervals(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
-    """Each seed's RMSE, the mean and its interval, with IP-Basic for scale."""
-    groups = _groups(summaries)
-    figure, panels = _panels(results, len(groups), 1.2 + 0.35 * max(map(len, groups.values())))
-    anchor = next(
-        (s.of("rmse_mm") for s in summaries if s.first.reference and s.first.variant == "ip-basic"), None
-    )
-    for axes, (group, rows) in zip(panels, groups.items(), strict=False):
+    """Each seed's RMSE, the mean and its interval, with IP-Basic on the same input for scale."""
+    groups, rmse = _groups(summaries), columns.rmse_column(results.plan.data)
+    figure, grid = panels(results.plan, len(groups), 1.2 + 0.3 * max(map(len, groups.values())))
+    anchors = [row for row in summaries if row.first.reference and row.first.variant == "ip-basic"]
+    for axes, (group, rows) in zip(grid, groups.items(), strict=True):
         for position, summary in enumerate(rows):
             if mean := summary.of("rmse_mm"):
-                axes.errorbar(mean.mean, position, xerr=mean.margin, fmt="o", color=f"C{position}", capsize=4)
-                seeds = [scores.rmse_mm for scores in summary.scores.values()]
+                margin = None if mean.margin is None else mean.margin * rmse.scale
+                axes.errorbar(
+                    mean.mean * rmse.scale, position, xerr=margin, fmt="o", color=f"C{position}", capsize=4
+                )
+                seeds = [scores.rmse_mm * rmse.scale for scores in summary.scores.values()]
                 axes.plot(seeds, [position] * len(seeds), "k|", alpha=0.6)
-        if anchor:
-            axes.axvline(anchor.mean, color="grey", linestyle="--", label="IP-Basic")
-            axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+        for anchor in anchors:
+            if anchor.first.factors.items() <= rows[0].first.factors.items() and (
+                score := anchor.of("rmse_mm")
+            ):
+                axes.axvline(score.mean * rmse.scale, color="grey", linestyle="--")
         axes.set_yticks(range(len(rows)), [summary.first.variant for summary in rows])
-        axes.set(title=group, xlabel="RMSE mm", ylim=(len(rows) - 0.5, -0.5))
-    return _png(figure)
+        axes.set(title=group, xlabel=rmse.heading, ylim=(len(rows) - 0.5, -0.5))
+    return png(figure)
 
 
-@rc_context(_STYLE)
-def curves(results: StudyResults, summaries: Sequence[Summary], name: str, label: str) -> bytes:
-    """A curve's mean over the seeds that completed, in a band from the lowest to the highest."""
-    groups = _groups(summaries)
-    figure, panels = _panels(results, len(groups), 3)
-    for axes, (group, rows) in zip(panels, groups.items(), strict=False):
-        lines, labels = [], []
-        for position, summary in enumerate(rows):
-            by_step: dict[int, list[float]] = {}
-            for cell in (cell for cell in summary.cells if cell.seed in summary.scores):
-                for point in results.by_trial[cell.trial_id].curve:
-                    if point.name == name:
-                        by_step.setdefault(point.step, []).append(point.value)
-            if by_step:
-                steps, values, colour = list(by_step), np.array(list(by_step.values())), f"C{position}"
-                lines += axes.plot(steps, values.mean(1), color=colour, marker="." if len(steps) < 12 else "")
+@styled()
+def regions(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
+    """RMSE by distance as lines, and near and off edges as dots beside them."""
+    data, groups = results.plan.data, _groups(summaries)
+    bands = [c for c in columns.by_distance(data) if any(row.of(c.score) for row in summaries)]
+    shown = bands + columns.by_region(data)[2:]
+    figure, grid = panels(results.plan, len(groups), 3.2)
+    for axes, (group, rows) in zip(grid, groups.items(), strict=True):
+        drawn = []
+        for position, row in enumerate(rows):
+            values = [value.mean * c.scale if (value := row.of(c.score)) else np.nan for c in shown]
+            drawn += axes.plot(values[: len(bands)], ".-", color=f"C{position}")
+            axes.plot(
+                range(len(bands), len(shown)), values[len(bands) :], "o", color=f"C{position}", markersize=4
+            )
+        axes.set_xticks(range(len(shown)), [c.name.replace(" ", "\n", 1) for c in shown], fontsize=8)
+        axes.set(title=group, ylabel=columns.rmse_column(data).heading)
+        if axes is grid[0]:
+            axes.legend(drawn, [row.first.variant for row in rows])
+        log_if_wide(axes)
+    return png(figure)
+
+
+@styled()
+def curves(results: StudyResults, summaries: Sequence[Summary]) -> list[bytes]:
+    """Each curve's mean over the seeds that completed, in a band from the lowest to the highest."""
+    rmse = columns.rmse_column(results.plan.data)
+    wanted = [
+        ("curve/rmse_mm", rmse.heading, rmse.scale),
+        ("loss/depth", "depth loss", 1),
+        (MAPPING_CONTRAST, "contrast that the mapping keeps", 1),
+    ]
+    plots = []
+    for name, label, scale in wanted:
+        found: dict[str, dict[tuple[int, str], list[dict[int, float]]]] = {}
+        for group, rows in _groups(summaries).items():
+            for position, row in enumerate(rows):
+                seeds = (results.by_trial[cell.trial_id] for cell in row.cells if cell.seed in row.scores)
+                if kept := [curve for result in seeds if (curve := result.curve_of(name))]:
+                    found.setdefault(group, {})[position, row.first.variant] = kept
+        if not found:
+            continue
+        figure, grid = panels(results.plan, len(found), 3)
+        for axes, (group, lines) in zip(grid, found.items(), strict=True):
+            drawn = []
+            for (position, _), kept in lines.items():
+                steps = sorted(set.intersection(*map(set, kept)))
+                values, colour = (
+                    scale * np.array([[curve[step] for curve in kept] for step in steps]),
+                    f"C{position}",
+                )
+                drawn += axes.plot(steps, values.mean(1), color=colour, marker="." if len(steps) < 12 else "")
                 axes.fill_between(steps, values.min(1), values.max(1), color=colour, alpha=0.15, linewidth=0)
-                labels.append(summary.first.variant)
-        axes.set(title=group, xlabel="step", ylabel=label)
-        if lines:
-            axes.legend(lines, labels, frameon=False)
-            low, high = axes.dataLim.intervaly
-            if low > 0 and high > 5 * low:
-                axes.set_yscale("log", subs=[2, 5])
-                axes.yaxis.set_major_formatter("{x:,g}")
-                axes.yaxis.set_minor_formatter("{x:,g}")
-    return _png(figure)
+            axes.set(title=group, xlabel="step", ylabel=label)
+            axes.legend(drawn, [variant for _, variant in lines])
+            log_if_wide(axes)
+        plots.append(png(figure))
+    return plots
 
 
-@rc_context(_STYLE)
-def colour_scales() -> bytes:
+@styled()
+def colour_scales(*, indoor: bool) -> bytes:
     figure = Figure(figsize=(11, 0.65), layout="constrained")
-    scales = [("depth, m", DEPTH_RANGE_M, "turbo"), ("absolute error, m", ERROR_RANGE_M, "plasma")]
+    scales = zip(("depth, m", "absolute error, m"), ranges_m(indoor=indoor), ("turbo", "plasma"), strict=True)
     for axes, (label, limits, colours) in zip(figure.subplots(1, 2), scales, strict=True):
         bar = figure.colorbar(
             ScalarMappable(LogNorm(*limits), colormaps[colours]), axes, orientation="horizontal"
@@ -87,7 +160,7 @@ def colour_scales() -> bytes:
         bar.ax.xaxis.set_major_locator(ticker.LogLocator(subs=[1, 2, 5]))
         bar.ax.xaxis.set_major_formatter("{x:g}")
         bar.minorticks_off()
-    return _png(figure)
+    return png(figure)
 
 
 def _groups(summaries: Sequence[Summary]) -> dict[str, list[Summary]]:
@@ -95,18 +168,12 @@ def _groups(summaries: Sequence[Summary]) -> dict[str, list[Summary]]:
     for summary in summaries:
         if not summary.first.reference:
             groups.setdefault(summary.first.group, []).append(summary)
-    return groups
+    return dict(list(groups.items())[:_MAX_PANELS])
 
 
-def _panels(results: StudyResults, count: int, height: float) -> tuple[Figure, list[Axes]]:
-    columns = min(count, 2)
-    rows = -(-count // columns)
-    figure = Figure(figsize=(11, height * rows), layout="constrained")
-    figure.suptitle(f"{results.plan.data.kind} data", color="grey", x=0.005, ha="left")
-    return figure, [figure.add_subplot(rows, columns, position + 1) for position in range(count)]
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
-    return buffer.getvalue()
+def _setting(config: str, key: str) -> Any:
+    """None for a variant whose method has no such setting."""
+    try:
+        return functools.reduce(operator.getitem, key.split("."), json.loads(config))
+    except KeyError:
+        return None

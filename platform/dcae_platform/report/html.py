@@ -1,51 +1,73 @@
 """report.html: one file that needs no network and runs no script."""
 
 import base64
-from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from dcae_platform.console import duration
-from dcae_platform.report import figures, table
-from dcae_platform.report.statistics import summarise
-from dcae_platform.results import StudyResults
+from dcae_platform.report import columns, figures, search_figures, table
+from dcae_platform.report.summary import Summary, summarise
+from dcae_platform.results import RESULTS_FILE, StudyResults
 from dcae_platform.trial import TrialFolder
-from dcae_storage.atomic import atomic_path
 
 REPORT_FILE = "report.html"
-_MAX_PICTURED = 40
+_MAX_PICTURED = 60
 
 
-def write_report(results: StudyResults) -> Path:
-    plan, summaries = results.plan, summarise(results)
-    # Each row is pictured by its first seed that completed, never by its best.
-    firsts = (next((cell for cell in row.cells if cell.seed in row.scores), None) for row in summaries)
-    pictured = [cell for cell in firsts if cell][:_MAX_PICTURED]
-
-    def picture(trial_id: str, name: str) -> str | None:
-        path = TrialFolder.of(results.out, trial_id).pictures / f"{name}.jpg"
-        return _embedded(path.read_bytes(), "jpeg") if path.exists() else None
-
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dcae_platform.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    page = environment.get_template(REPORT_FILE).render(
-        plan=plan,
-        results=results.by_trial,
-        table=table.tabulate(plan, summaries, table.HEADLINE + table.ON_AND_OFF + table.FURTHER),
-        footnote=table.footnote(plan),
-        intervals=_embedded(figures.intervals(results, summaries)),
-        validation=_embedded(figures.curves(results, summaries, "curve/rmse_mm", "RMSE mm")),
-        loss=_embedded(figures.curves(results, summaries, "loss/depth", "depth loss")),
-        scales=_embedded(figures.colour_scales()),
-        pictured=pictured,
+    environment.filters |= {"embedded": _embedded, "duration": duration}
+    return environment.get_template(template).render(values)
+
+
+def report_page(results: StudyResults, summaries: list[Summary]) -> str:
+    plan = results.plan
+    shared = {
+        "plan": plan,
+        "results": results.by_trial,
+        "tables": table.tables(results, summaries, full=True),
+        "rmse": columns.rmse_column(plan.data),
+    }
+    if plan.search:
+        rerun = _rerun_of(results)
+        return render(
+            "search.html",
+            rerun=table.tables(rerun, summarise(rerun), full=True) if rerun else [],
+            history=search_figures.history(results),
+            parameters=search_figures.parameters(results),
+            **shared,
+        )
+
+    def picture(trial_id: str, name: str) -> bytes | None:
+        path = TrialFolder.of(results.out, trial_id).pictures / f"{name}.jpg"
+        return path.read_bytes() if path.exists() else None
+
+    # Each row is pictured by its first seed that completed, never by its best.
+    firsts = (next((cell for cell in row.cells if cell.seed in row.scores), None) for row in summaries)
+    return render(
+        REPORT_FILE,
+        breakdown=table.breakdown(plan, summaries),
+        trends=figures.trends(results, summaries),
+        intervals=figures.intervals(results, summaries),
+        regions=figures.regions(results, summaries),
+        curves=figures.curves(results, summaries),
+        scales=figures.colour_scales(indoor=plan.data.indoor),
+        pictured=[cell for cell in firsts if cell][:_MAX_PICTURED],
         picture=picture,
-        duration=duration,
+        **shared,
     )
-    path = results.folder / REPORT_FILE
-    with atomic_path(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
-    return path
+
+
+def _rerun_of(search: StudyResults) -> StudyResults | None:
+    """None until this winner, and not an earlier one, has been run again."""
+    folder = search.out / search.plan.rerun_name
+    if not (search.plan.search and search.plan.search.winner and (folder / RESULTS_FILE).exists()):
+        return None
+    rerun = StudyResults.read(folder)
+    return rerun if rerun.plan.winner_of == search.plan.search.winner else None
 
 
 def _embedded(content: bytes, kind: str = "png") -> str:

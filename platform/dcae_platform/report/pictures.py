@@ -12,19 +12,24 @@ from dcae_core.data.source import ALL, FrameSource
 if TYPE_CHECKING:
     from dcae_core.batch import Prediction
 
-DEPTH_RANGE_M = (3.0, 80.0)
-ERROR_RANGE_M = (0.05, 10.0)
+
+def ranges_m(*, indoor: bool) -> tuple[tuple[float, float], tuple[float, float]]:
+    """The ends of the colour scales of depth and of error."""
+    return ((0.7, 10.0), (0.01, 2.0)) if indoor else ((3.0, 80.0), (0.05, 10.0))
 
 
-def write_pictures(folder: Path, frames: FrameSource, index: int, prediction: "Prediction") -> None:
+def write_pictures(
+    folder: Path, frames: FrameSource, index: int, prediction: "Prediction", *, indoor: bool
+) -> None:
+    depth_range_m, error_range_m = ranges_m(indoor=indoor)
     sparse_m, truth_m = frames.sparse_m(index, ALL, ALL), frames.truth_m(index, ALL, ALL)
     depth_m = prediction.depth_m[0, 0].cpu().numpy()
     error_m = np.where(truth_m > 0, np.abs(depth_m - truth_m) + 1e-6, 0)
     pictures = {
-        "input": _coloured(_thickened(sparse_m), DEPTH_RANGE_M, cv2.COLORMAP_TURBO),
-        "truth": _coloured(_thickened(truth_m), DEPTH_RANGE_M, cv2.COLORMAP_TURBO),
-        "prediction": _coloured(depth_m, DEPTH_RANGE_M, cv2.COLORMAP_TURBO),
-        "error": _coloured(_thickened(error_m), ERROR_RANGE_M, cv2.COLORMAP_PLASMA),
+        "input": _coloured(_thickened(sparse_m), depth_range_m, cv2.COLORMAP_TURBO),
+        "truth": _coloured(_thickened(truth_m), depth_range_m, cv2.COLORMAP_TURBO),
+        "prediction": _coloured(depth_m, depth_range_m, cv2.COLORMAP_TURBO),
+        "error": _coloured(_thickened(error_m), error_range_m, cv2.COLORMAP_PLASMA),
     }
     if prediction.latent is not None:
         latent = prediction.latent[0, 0].float().cpu().numpy()

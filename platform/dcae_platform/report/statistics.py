@@ -1,15 +1,18 @@
-"""Means and intervals over seeds."""
+"""Intervals over seeds, and verdicts on paired differences."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeVar
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
-from dcae_core.metrics import Scores
-from dcae_platform.plan import Cell
-from dcae_platform.results import StudyResults
+Verdict = Literal["better", "worse", "no detectable difference", "no verdict"]
+Key = TypeVar("Key", bound=Hashable)
+# The errors of a variant and of its base on each seed; None where the trial diverged or failed.
+Pairs = Sequence[tuple[float | None, float | None]]
+
+ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -17,64 +20,62 @@ class Estimate:
     mean: float
     margin: float | None  # Half of the 95% interval. One seed gives none.
 
-    def text(self, digits: int = 0, sign: str = "-") -> str:
-        mean = f"{self.mean:{sign}z,.{digits}f}"
-        return mean if self.margin is None else f"{mean} ± {self.margin:,.{digits}f}"
+
+@dataclass(frozen=True)
+class Comparison:
+    change: Estimate | None  # Of the error, so below 0 is better
+    pairs: int
+    p: float | None  # Holm-adjusted
+    verdict: Verdict
 
 
 def estimate(values: Sequence[float]) -> Estimate | None:
     """The mean, with Student's t interval."""
     if len(values) < 2:
         return Estimate(values[0], None) if values else None
-    error = np.std(values, ddof=1) / np.sqrt(len(values))
-    return Estimate(float(np.mean(values)), float(stdtrit(len(values) - 1, 0.975) * error))
+    return Estimate(float(np.mean(values)), float(stdtrit(len(values) - 1, 1 - ALPHA / 2) * _error(values)))
 
 
-@dataclass(frozen=True)
-class Summary:
-    """One row of the table: a variant at one level of the factors, over its seeds."""
-
-    cells: list[Cell]
-    scores: dict[int, Scores]  # By seed, for the trials that completed
-    states: Counter[str]
-    rmse_change_mm: Estimate | None  # Against the baseline variant, seed by seed
-
-    @property
-    def first(self) -> Cell:
-        return self.cells[0]
-
-    def of(self, score: str) -> Estimate | None:
-        return estimate(
-            [value for scores in self.scores.values() if (value := getattr(scores, score)) is not None]
-        )
-
-    @property
-    def flags(self) -> str:
-        counts = {"collapsed to the identity": sum(scores.collapsed for scores in self.scores.values())}
-        counts |= {state: self.states[state] for state in ("diverged", "failed")}
-        return ", ".join(f"{count} {what}" for what, count in counts.items() if count)
-
-
-def summarise(results: StudyResults) -> list[Summary]:
-    """The variants group by group, and then the references."""
-    rows: dict[tuple[bool, str, str], list[Cell]] = {}
-    for cell in (*results.plan.trials, *results.plan.references):
-        rows.setdefault((cell.reference, cell.group, cell.variant), []).append(cell)
-    scored = {
-        key: {cell.seed: scores for cell in cells if (scores := results.by_trial[cell.trial_id].scores)}
-        for key, cells in rows.items()
+def compare(family: Mapping[Key, Pairs]) -> dict[Key, Comparison]:
+    """Paired t tests, corrected so that the chance of any false verdict in the family is at most 5%."""
+    changes = {
+        key: [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+        for key, pairs in family.items()
     }
-    summaries = []
-    for key, cells in rows.items():
-        reference, group, variant = key
-        base = (
-            {}
-            if reference or variant == results.plan.baseline
-            else scored[False, group, results.plan.baseline]
-        )
-        changes = [
-            scores.rmse_mm - base[seed].rmse_mm for seed, scores in scored[key].items() if seed in base
-        ]
-        states = Counter[str](results.by_trial[cell.trial_id].state for cell in cells)
-        summaries.append(Summary(cells, scored[key], states, estimate(changes)))
-    return summaries
+    adjusted = holm({key: _p_value(values) for key, values in changes.items() if len(values) > 1})
+    found = {}
+    for key, values in changes.items():
+        change, p = estimate(values), adjusted.get(key)
+        found[key] = Comparison(change, len(values), p, _verdict(change, p, family[key]))
+    return found
+
+
+def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+    """The smallest of m is multiplied by m, the next by m - 1, and so on, and none falls below the last."""
+    adjusted, highest = {}, 0.0
+    for rank, key in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        highest = adjusted[key] = min(1.0, max(highest, (len(p_values) - rank) * p_values[key]))
+    return adjusted
+
+
+def _error(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1) / np.sqrt(len(values)))
+
+
+def _p_value(changes: Sequence[float]) -> float:
+    mean, error = abs(float(np.mean(changes))), _error(changes)
+    if not error:
+        return 0.0 if mean else 1.0
+    return float(2 * stdtr(len(changes) - 1, -mean / error))
+
+
+def _verdict(change: Estimate | None, p: float | None, pairs: Pairs) -> Verdict:
+    if change is None or p is None:
+        return "no verdict"
+    if p >= ALPHA:
+        return "no detectable difference"
+    winner = 0 if change.mean < 0 else 1
+    # The seeds that a side survived flatter it, so it cannot win on those alone.
+    if any(pair[winner] is None and pair[1 - winner] is not None for pair in pairs):
+        return "no verdict"
+    return "better" if winner == 0 else "worse"

@@ -1,93 +1,187 @@
-"""The study's table, as text that the terminal and the page both show."""
+"""A study's tables as plain text, which the terminal, the page and the exports each set in their own way."""
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from rich import box
-from rich.table import Table
-
-from dcae_platform.console import console
-from dcae_platform.plan import Plan
-from dcae_platform.report.statistics import Summary, summarise
+from dcae_platform.plan import Cell, Plan, short_key
+from dcae_platform.report import columns
+from dcae_platform.report.columns import Column
+from dcae_platform.report.statistics import Comparison, Estimate
+from dcae_platform.report.summary import Summary, factor_effects
 from dcae_platform.results import StudyResults
 
-
-@dataclass(frozen=True)
-class Column:
-    heading: str
-    score: str
-    digits: int = 0
-    interval: bool = False
-
-
-HEADLINE = [Column("RMSE mm", "rmse_mm", interval=True), Column("MAE mm", "mae_mm", interval=True)]
-ON_AND_OFF = [Column("RMSE on input", "on_input_rmse_mm"), Column("RMSE off input", "off_input_rmse_mm")]
-FURTHER = [
-    Column("iRMSE 1/km", "irmse_per_km", 2),
-    Column("iMAE 1/km", "imae_per_km", 2),
-    Column("REL", "rel", 4),
-    Column("δ<1.25", "delta1", 4),
-]
-_WIDE = 110
+Row = dict[str, str]  # Text by heading
+_WORDS = ("variant", "factor", "verdict", "flags", "state", "studies", "settings")
 
 
 @dataclass(frozen=True)
 class TextTable:
+    caption: str
     headings: list[str]
     sections: list[tuple[str, list[list[str]]]]  # A title and its rows
+    note: str
 
-
-def tabulate(plan: Plan, summaries: Sequence[Summary], columns: Sequence[Column]) -> TextTable:
-    compared = any(summary.rmse_change_mm for summary in summaries)
-    flagged = any(summary.flags for summary in summaries)
-
-    def row(summary: Summary) -> list[str]:
-        cell, change = summary.first, summary.rmse_change_mm
+    @classmethod
+    def of(cls, caption: str, sections: dict[str, list[Row]], note: str) -> "TextTable":
+        """In the order of the fullest row, and without the columns that are empty throughout."""
+        rows = sorted((row for rows in sections.values() for row in rows), key=len, reverse=True)
+        filled = {heading for row in rows for heading, text in row.items() if text}
+        headings = [h for h in dict.fromkeys(heading for row in rows for heading in row) if h in filled]
         texts = [
-            cell.label if cell.reference else cell.variant,
-            "" if cell.reference else str(len(summary.scores)),
+            (title, [[row.get(h, "") for h in headings] for row in rows])
+            for title, rows in sections.items()
+            if rows
         ]
-        for column in columns:
-            value = summary.of(column.score)
-            if value is None:
-                texts.append("")
-            else:
-                texts.append(
-                    value.text(column.digits) if column.interval else f"{value.mean:,.{column.digits}f}"
-                )
-        return texts + [change.text(sign="+") if change else ""] * compared + [summary.flags] * flagged
+        return cls(caption, headings, texts, note)
 
-    headings = ["variant", "seeds", *(column.heading for column in columns)]
-    headings += [f"RMSE vs {plan.baseline}"] * compared + ["flags"] * flagged
-    by_section = itertools.groupby(summaries, lambda s: "no training" if s.first.reference else s.first.group)
-    return TextTable(headings, [(title, [row(summary) for summary in rows]) for title, rows in by_section])
+    @property
+    def numeric(self) -> list[bool]:
+        return [heading not in _WORDS for heading in self.headings]
 
 
-def footnote(plan: Plan) -> str:
-    seeds = len({cell.seed for cell in plan.trials})
-    text = "Ground truth was used for scoring only."
-    if seeds == 1:
-        return f"One seed, so no interval. {text}"
-    return (
-        "± is a 95% t interval over seeds. Differences are paired by seed, and not corrected for the number "
-        f"of comparisons. {text}"
+def tables(results: StudyResults, summaries: list[Summary], *, full: bool) -> list[TextTable]:
+    """The main table, and the factors' if there are any. `full` adds what a terminal has no room for."""
+    plan = results.plan
+    if plan.search:
+        return [_search_table(results, full=full)]
+    shown = columns.headline(plan.data)
+    table = _variant_table(plan, summaries, shown, columns.further(plan.data) * full, published=full)
+    return [table, *_effect_tables(plan, summaries)]
+
+
+def breakdown(plan: Plan, summaries: Sequence[Summary]) -> TextTable:
+    shown = columns.by_distance(plan.data) + columns.by_region(plan.data)
+    rows = [{column.name: score_text(column, row.of(column.score)) for column in shown} for row in summaries]
+    note = (
+        f"{shown[0].unit}, as means over the seeds and over the frames that have such pixels. "
+        "Distance is that of the ground truth. On input are the pixels that had a point. Near edges are "
+        "those within 4 pixels of a jump in the ground truth."
     )
+    return TextTable.of("RMSE by distance and region", _sections(summaries, rows), f"In {note}")
 
 
-def print_table(results: StudyResults, *, stderr: bool = False) -> None:
-    terminal, plan = console(stderr=stderr), results.plan
-    text = tabulate(plan, summarise(results), HEADLINE + ON_AND_OFF * (terminal.width >= _WIDE))
-    table = Table(box=box.SIMPLE_HEAD)
-    for heading in text.headings:
-        table.add_column(
-            heading, justify="left" if heading in ("variant", "flags") else "right", overflow="fold"
+def score_text(column: Column, value: Estimate | None, sign: str = "-") -> str:
+    if value is None or value.margin is None or not column.interval:
+        return column.text(value.mean if value else None, sign)
+    return f"{column.text(value.mean, sign)} ± {column.text(value.margin)}"
+
+
+def _variant_table(
+    plan: Plan, summaries: list[Summary], shown: list[Column], further: list[Column], *, published: bool
+) -> TextTable:
+    paper = plan.published if published else None
+    quoted = [column for column in shown if paper and column.score in paper.scores]
+
+    def figures(name: str) -> Row:
+        return {f"published {c.name}": c.text(paper.scores[c.score].get(name)) for c in quoted if paper}
+
+    rows = []
+    for summary in summaries:
+        cell = summary.first
+        like_paper = paper and not cell.reference and paper.at.items() <= cell.factors.items()
+        rows.append(
+            {"seeds": "" if cell.reference else str(len(summary.scores))}
+            | {column.heading: score_text(column, summary.of(column.score)) for column in shown}
+            | _compared(plan, f"RMSE vs {plan.baseline}", summary.comparison)
+            | (figures(cell.variant) if like_paper else dict.fromkeys(figures(""), ""))
+            | {column.heading: score_text(column, summary.of(column.score)) for column in further}
+            | {"flags": summary.flags}
         )
-    for title, rows in text.sections:
-        if title:
-            table.add_row(title, style="bold")
-        for label, *values in rows:
-            table.add_row("  " * bool(title) + label, *values)
-    terminal.print(f"\n{plan.name} on {plan.data}\nBudget {plan.budget}")
-    terminal.print(table)
-    terminal.print(footnote(plan))
+    sections, note = _sections(summaries, rows), _note(plan, summaries)
+    if paper and quoted:
+        ours = {cell.variant for cell in plan.trials}
+        names = dict.fromkeys(name for values in paper.scores.values() for name in values if name not in ours)
+        sections["published only"] = [{"variant": name} | figures(name) for name in names]
+        note += f" Published figures are not our measurements, and are not ranked with ours: {paper.source}."
+    return TextTable.of(plan.title, sections, note)
+
+
+def _sections(summaries: Sequence[Summary], rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """A section for each level of the factors. It takes in the references that share those levels."""
+    sections: dict[str, list[Row]] = {}
+    for summary, row in zip(summaries, rows, strict=True):
+        cell = summary.first
+        apart = cell.reference and not (cell.group and cell.group in sections)
+        sections.setdefault("no training" if apart else cell.group, []).append(
+            {"variant": cell.label if apart else cell.variant} | row
+        )
+    return sections
+
+
+def _compared(plan: Plan, heading: str, comparison: Comparison | None) -> Row:
+    if comparison is None:
+        return {heading: "", "p": "", "verdict": ""}
+    column, change, p = columns.rmse_column(plan.data), comparison.change, comparison.p
+    if change and change.margin and change.margin * column.scale < 5 * 10**-column.digits:
+        column = replace(column, digits=column.digits + 1)  # Or a real difference could read 0 ± 0.
+    p_text = "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+    return {heading: score_text(column, change, "+"), "p": p_text, "verdict": comparison.verdict}
+
+
+def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
+    text = "Ground truth was used for scoring only."
+    if len({cell.seed for cell in plan.trials}) == 1:
+        return f"One seed, so no interval and no verdict. {text}"
+    if any(summary.comparison for summary in summaries):
+        text = (
+            "Differences are paired by seed. The verdict rests on p, which is Holm-corrected over this "
+            f"table; the intervals are not. {text}"
+        )
+    return f"± is a 95% t interval over seeds. {text}"
+
+
+def _effect_tables(plan: Plan, summaries: list[Summary]) -> list[TextTable]:
+    heading = f"change of {columns.rmse_column(plan.data).heading}"
+    rows = [
+        {"factor": short_key(effect.factor), "level": str(effect.level), "against": str(effect.first_level)}
+        | _compared(plan, heading, effect.comparison)
+        for effect in factor_effects(summaries)
+    ]
+    note = "Averaged over the variants and other factors, paired by seed, and Holm-corrected over this table."
+    return [TextTable.of(f"Effect of each factor ({plan.data.name} data)", {"": rows}, note)] if rows else []
+
+
+def _search_table(results: StudyResults, *, full: bool) -> TextTable:
+    plan, rmse = results.plan, columns.rmse_column(results.plan.data)
+    outcome = plan.search
+
+    def row(cell: Cell) -> Row:
+        result = results.by_trial[cell.trial_id]
+        winner, front = (outcome.winner, outcome.front * outcome.latency) if outcome else (None, [])
+        marks = ["winner"] * (cell.trial_id == winner) + ["Pareto front"] * (cell.trial_id in front)
+        marks += [f"at step {result.curve[-1].step:,}"] if result.state == "pruned" else result.flags
+        drawn = {short_key(key): _value_text(cell.sampled.get(key, "")) for key in parameters}
+        return {
+            "variant": cell.variant,
+            f"held-out {rmse.heading}": rmse.text(result.scores.rmse_mm if result.scores else None),
+            "latency ms": f"{result.latency_ms:,.1f}" if result.latency_ms else "",
+            "state": ", ".join(marks),
+            **(
+                drawn
+                if full
+                else {"settings": " ".join(f"{key}={text}" for key, text in drawn.items() if text)}
+            ),
+        }
+
+    def rank(cell: Cell) -> float:
+        scores = results.by_trial[cell.trial_id].scores
+        return scores.rmse_mm if scores else 0
+
+    parameters = dict.fromkeys(key for cell in plan.trials for key in cell.sampled)
+    ranked = sorted(plan.trials, key=rank)
+    sections = {
+        state + ", not ranked" * (state != "complete"): [
+            row(cell) for cell in ranked if results.by_trial[cell.trial_id].state == state
+        ]
+        for state in ("complete", "pruned", "diverged", "failed")
+    }
+    note = (
+        "One seed each, scored on input points held out of frames held out of training. These scores chose "
+        "the winner, so they flatter it: report the rerun's."
+    )
+    return TextTable.of(plan.title, sections, note)
+
+
+def _value_text(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,114 @@
+"""Methods from the user's own files. Their source travels with each job, so no node needs a copy."""
+
+import ast
+import atexit
+import functools
+import importlib
+import importlib.util
+import inspect
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from dcae_core import methods
+from dcae_core.errors import UsageError
+
+# True while a file is run only for its methods. A study that it would start then stays put.
+loading = ContextVar("loading", default=False)
+_OURS = ("dcae_core", "dcae_platform", "dcae_storage")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    files: tuple[tuple[str, bytes], ...]  # Relative path and source; the first defines the method.
+
+    @functools.cached_property
+    def logic(self) -> str:
+        """The source, less comments and studies, so that a new variant in its file retrains nothing."""
+        trees = (ast.parse(source) for _, source in self.files)
+        return "\n".join(ast.dump(node) for tree in trees for node in tree.body if not _declares_study(node))
+
+    def install(self) -> None:
+        """Register its methods in this process, from a private copy of the files."""
+        _install(self)
+
+
+def load(path: Path) -> None:
+    """Run a file that the user named, for the methods that it registers."""
+    if path.suffix != ".py" or not path.is_file():
+        raise UsageError(f"--plugin {path} is not a Python file. Give the one that registers your method.")
+    _run(path.resolve().parent, Path(path.name))
+
+
+@functools.cache
+def of(method_name: str) -> Plugin | None:
+    """The file of a method and those of the user's that it imports. None for a built-in method."""
+    if method_name in methods.BUILT_IN:
+        return None
+    method = methods.method_class(method_name)
+    try:
+        file = Path(inspect.getfile(method)).resolve(strict=True)
+    except (OSError, TypeError) as error:
+        raise UsageError(f"Workers need the source of {method.__name__}. Define it in a .py file.") from error
+    root = file.parents[method.__module__.count(".") + (file.name == "__init__.py")]
+    # Among installed packages, only the method's own is the user's.
+    only = method.__module__.partition(".")[0] if str(root) in site.getsitepackages() else None
+    found = [file]
+    for path in found:
+        found += [new for new in dict.fromkeys(_imported(root, path, only)) if new not in found]
+    return Plugin(tuple((path.relative_to(root).as_posix(), path.read_bytes()) for path in found))
+
+
+def _imported(root: Path, path: Path, only: str | None) -> Iterator[Path]:
+    package = path.relative_to(root).parts[:-1]
+    names = [package]
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [tuple(alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else ()
+            names += [
+                (*start, *filter(None, (node.module or "").split(".")), alias.name) for alias in node.names
+            ]
+    for parts in (parts for parts in names if parts and parts[0] not in _OURS and only in (None, parts[0])):
+        for module in (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))):
+            yield from filter(Path.is_file, (module / "__init__.py", module.with_name(f"{module.name}.py")))
+
+
+def _declares_study(statement: ast.stmt) -> bool:
+    if not isinstance(statement, ast.Assign | ast.Expr | ast.If):
+        return False
+    return any(getattr(node, "id", None) in ("Ablation", "Search") for node in ast.walk(statement))
+
+
+@functools.cache
+def _install(plugin: Plugin) -> None:
+    root = Path(tempfile.mkdtemp(prefix="dcae-plugin-"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    for name, source in plugin.files:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(source)
+    _run(root, Path(plugin.files[0][0]))
+
+
+def _run(root: Path, file: Path) -> None:
+    sys.path.insert(0, str(root))
+    token = loading.set(True)
+    try:
+        if len(file.parts) > 1:
+            importlib.import_module(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
+        elif (
+            spec := importlib.util.spec_from_file_location(
+                f"plugin_{file.stem.replace('.', '_')}", root / file
+            )
+        ) and spec.loader:
+            # Under a name of its own, since a script's may be taken: select.py, test.py.
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+    finally:
+        loading.reset(token)

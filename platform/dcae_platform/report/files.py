@@ -1,0 +1,35 @@
+"""All that is written from a study's results."""
+
+from pathlib import Path
+
+from dcae_platform.report import exports
+from dcae_platform.report.html import REPORT_FILE, report_page
+from dcae_platform.report.overview import write_overview
+from dcae_platform.report.summary import summarise
+from dcae_platform.report.table import tables
+from dcae_platform.results import StudyResults
+from dcae_storage.atomic import atomic_path
+
+
+def write_reports(results: StudyResults) -> list[Path]:
+    """The study's own files, which are returned, and the page that compares it with the others."""
+    paths = write_study_files(results)
+    write_overview(results.out)
+    return paths
+
+
+def write_study_files(results: StudyResults) -> list[Path]:
+    """The page, and then the exports."""
+    summaries = summarise(results)
+    texts = tables(results, summaries, full=True)
+    contents = {
+        REPORT_FILE: report_page(results, summaries).encode(),
+        # Excel takes a file without the byte-order mark for Latin-1.
+        "table.csv": exports.as_csv(exports.records(results, summaries)).encode("utf-8-sig"),
+        "table.md": "\n".join(map(exports.as_markdown, texts)).encode(),
+        "table.tex": "\n".join(map(exports.as_latex, texts)).encode(),
+    }
+    for name, content in contents.items():
+        with atomic_path(results.folder / name) as scratch:
+            scratch.write_bytes(content)
+    return [results.folder / name for name in contents]

@@ -1,0 +1,94 @@
+"""From a study's trials to its rows: each over its seeds, and against its base."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from dcae_core.metrics import Scores
+from dcae_platform.plan import Cell
+from dcae_platform.report.statistics import Comparison, Estimate, Pairs, compare, estimate
+from dcae_platform.results import StudyResults
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One row of the table: a variant at one level of the factors, over its seeds."""
+
+    cells: list[Cell]
+    scores: dict[int, Scores]  # By seed, for the trials that completed
+    flag_counts: Counter[str]
+    comparison: Comparison | None = None  # Of the RMSE, against the baseline variant at the same levels
+
+    @property
+    def first(self) -> Cell:
+        return self.cells[0]
+
+    @property
+    def trial_ids(self) -> tuple[str, ...]:
+        return tuple(cell.trial_id for cell in self.cells)
+
+    @property
+    def flags(self) -> str:
+        return ", ".join(f"{count} {flag}" for flag, count in self.flag_counts.items())
+
+    def of(self, score: str) -> Estimate | None:
+        return estimate(
+            [value for scores in self.scores.values() if (value := getattr(scores, score)) is not None]
+        )
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A factor's level against its first, averaged over the variants and the other factors."""
+
+    factor: str
+    level: Any
+    first_level: Any
+    comparison: Comparison
+
+
+def summarise(results: StudyResults) -> list[Summary]:
+    """The variants group by group, and then the references."""
+    rows: dict[tuple[bool, str, str], list[Cell]] = {}
+    for cell in (*results.plan.trials, *results.plan.references):
+        rows.setdefault((cell.reference, cell.group, cell.variant), []).append(cell)
+    summaries = {
+        key: Summary(
+            cells,
+            {cell.seed: scores for cell in cells if (scores := results.by_trial[cell.trial_id].scores)},
+            Counter(flag for cell in cells for flag in results.by_trial[cell.trial_id].flags),
+        )
+        for key, cells in rows.items()
+    }
+    bases = {
+        key: summaries[False, key[1], results.plan.baseline]
+        for key in rows
+        if not (key[0] or results.plan.search or key[2] == results.plan.baseline)
+    }
+    # Keyed on the trials, so that a comparison which the table shows twice is tested once.
+    tested = {key: (summaries[key].trial_ids, base.trial_ids) for key, base in bases.items()}
+    found = compare({tested[key]: _paired([summaries[key]], [base]) for key, base in bases.items()})
+    return [
+        replace(row, comparison=found[tested[key]]) if key in bases else row for key, row in summaries.items()
+    ]
+
+
+def factor_effects(summaries: list[Summary]) -> list[Effect]:
+    levels: dict[tuple[str, tuple[str, ...]], dict[Any, list[Summary]]] = {}
+    for row in (row for row in summaries if not row.first.reference):
+        for factor, level in row.first.factors.items():
+            levels.setdefault((factor, tuple(row.first.factors)), {}).setdefault(level, []).append(row)
+    family: dict[tuple[str, Any, Any, tuple[str, ...]], Pairs] = {}
+    for (factor, grid), rows in levels.items():
+        first, *others = rows
+        family |= {(factor, level, first, grid): _paired(rows[level], rows[first]) for level in others}
+    return [Effect(*key[:3], comparison) for key, comparison in compare(family).items()]
+
+
+def _paired(ours: list[Summary], theirs: list[Summary]) -> Pairs:
+    def error_mm(rows: list[Summary], seed: int) -> float | None:
+        whole = all(seed in row.scores for row in rows)
+        return fmean(row.scores[seed].rmse_mm for row in rows) if whole else None
+
+    return [(error_mm(ours, cell.seed), error_mm(theirs, cell.seed)) for cell in ours[0].cells]

@@ -1,0 +1,107 @@
+"""A search's memory: its Optuna study, in a SQLite file that optuna-dashboard opens."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+import optuna
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from dcae_platform.plan import Plan
+from dcae_platform.search.space import Search
+from dcae_platform.trial import TrialResult
+
+FILE_NAME = "optuna.db"
+_RANDOM_TRIALS = 8
+_FEWEST_FOR_IMPORTANCE = 8
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+
+
+def storage_url(folder: Path) -> str:
+    return f"sqlite:///{quote(str(folder / FILE_NAME))}"
+
+
+class History:
+    """Each space, base, budget and data set has a study of its own in the file."""
+
+    def __init__(self, search: Search, plan: Plan, out: Path) -> None:
+        self._search, self._latency = search, bool(plan.search and plan.search.latency)
+        # Optuna cannot prune on two objectives, and pruning on error alone would cut off the quick models.
+        self.rungs = [] if self._latency else search.rungs
+        self._storage = optuna.storages.RDBStorage(storage_url(out / plan.name))
+        self._study = optuna.create_study(
+            storage=self._storage,
+            study_name=f"{plan.name} ({plan.data.name}, {plan.budget.partition(':')[0]}) {plan.key}",
+            directions=["minimize"] * (1 + self._latency),
+            pruner=optuna.pruners.SuccessiveHalvingPruner((self.rungs or [1])[0], reduction_factor=2),
+            load_if_exists=True,
+        )
+        self._study.set_metric_names(["held-out RMSE mm", *["latency ms"] * self._latency])
+        if not self.trials() and (default := search.default_parameters()):
+            self._study.enqueue_trial(default)
+
+    def trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self._study.get_trials(deepcopy=False, states=states or None)
+
+    def ask(self) -> Trial:
+        # Seeded by its place, or a resumed search would draw its first trials over again.
+        seed = hash((self._search.base.seed, len(self.trials()))) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=_RANDOM_TRIALS, multivariate=True, group=True
+        )
+        return self._study.ask()
+
+    def unfinished(self) -> Iterator[Trial]:
+        """The trials that a stopped command left running, and a new try for each that failed."""
+        study_id = self._storage.get_study_id_from_name(self._study.study_name)
+        for trial in self.trials(TrialState.RUNNING):
+            yield Trial(
+                self._study, self._storage.get_trial_id_from_study_id_trial_number(study_id, trial.number)
+            )
+        retried = {trial.user_attrs.get("retries") for trial in self.trials()}
+        for trial in self.trials(TrialState.FAIL):
+            if trial.user_attrs.get("state") == "failed" and trial.number not in retried:
+                self._study.enqueue_trial(trial.params, {"retries": trial.number})
+        for trial in self.trials(TrialState.WAITING):
+            if "retries" in trial.user_attrs:
+                yield self.ask()
+
+    def report(self, trial: Trial, errors_mm: Mapping[int, float], rung: int) -> bool:
+        """Record the curve up to a rung, and say whether ASHA would stop the trial there."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The reported value is ignored")  # After a resume
+            for step, error_mm in errors_mm.items():
+                if step <= rung:
+                    trial.report(error_mm, step)
+        return trial.should_prune()
+
+    def tell(self, trial: Trial, result: TrialResult) -> None:
+        trial.set_user_attr("state", result.state)
+        if result.scores:
+            self._study.tell(trial, [result.scores.rmse_mm, *[result.latency_ms or 0] * self._latency])
+        else:
+            self._study.tell(trial, state=TrialState.PRUNED if result.state == "pruned" else TrialState.FAIL)
+
+    def front(self) -> list[FrozenTrial]:
+        """The complete trials that no other beats on every objective, by error."""
+        return sorted(self._study.best_trials, key=lambda trial: trial.values)
+
+    def importance(self) -> dict[str, float]:
+        """Of each parameter for the error at the first rung, which pruned trials have too.
+
+        The few that complete are those that did well, and say little of what makes a trial do badly.
+        """
+        study = optuna.create_study()
+        for trial in self.trials(TrialState.COMPLETE, TrialState.PRUNED):
+            error_mm = trial.intermediate_values[self.rungs[0]] if self.rungs else trial.values[0]
+            study.add_trial(
+                optuna.create_trial(params=trial.params, distributions=trial.distributions, value=error_mm)
+            )
+        if len(study.trials) < _FEWEST_FOR_IMPORTANCE:
+            return {}
+        names = list(dict.fromkeys(name for trial in study.trials for name in trial.params))
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        return optuna.importance.get_param_importances(study, evaluator=evaluator, params=names)

@@ -1,0 +1,117 @@
+"""Carrying out one job, on whichever process an engine has put it."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from dcae_core import hardware
+from dcae_core.checkpoint import Checkpoint
+from dcae_core.errors import UsageError
+from dcae_core.evaluator import Diverged, evaluate, latency_ms, predict
+from dcae_core.trainer import Trainer, initial_method
+from dcae_core.workers import Workers
+from dcae_platform import identity
+from dcae_platform.job import Job
+from dcae_platform.plan import HELD_OUT
+from dcae_platform.report.pictures import write_pictures
+from dcae_platform.trial import TrialProgress, TrialResult
+from dcae_storage.atomic import atomic_path
+
+_PROGRESS_INTERVAL_S = 0.5
+
+
+def run_trial(job: Job, workers: Workers, cpus: int) -> None:
+    """Train, score and store. Every worker of the trial calls this; the first one writes."""
+    if identity.code_digest() != job.code_digest:
+        raise UsageError(
+            "This worker's dcae or PyTorch differs from the driver's. Install the same on every node."
+        )
+    if job.model and not job.model.model.exists():
+        job.folder.finish(_without_model(job, job.model.result()))
+        return
+    started, config, device = time.monotonic(), job.config(), workers.device
+    on_gpu = device.type == "cuda"
+    hardware.tune_process(1 if on_gpu else cpus)
+    data = job.data.open()
+    validation, label = data.validation(config, build_cache=job.build_cache), data.label(config)
+    trainer, scores, error = None, [], None
+    try:
+        if job.model:
+            method = hardware.placed(Checkpoint.read(job.model.model).method(config.scored_method), device)
+        elif config.trains:
+            train = data.training(config, build_cache=job.build_cache)
+            trainer = Trainer(config, train, validation, workers, loaders=cpus - 1 if on_gpu else 0)
+            method = trainer.method
+            if job.folder.resume.exists():
+                checkpoint = Checkpoint.read(job.folder.resume)
+                trainer.resume(checkpoint)
+                started -= checkpoint.notes["seconds"]
+            _train(trainer, job, started)
+            if job.until:
+                return
+        else:
+            method = initial_method(config.changed({"method": config.scored_method}), device)
+        scores = evaluate(method, validation, workers)
+    except Diverged as divergence:
+        error = str(divergence)
+    if workers.rank != 0:
+        return
+    if error is None:
+        prediction = predict(method, validation, 0, device)
+        write_pictures(job.folder.pictures, validation, 0, prediction, indoor=label.indoor)
+        if trainer:
+            notes = {"data": label.model_dump(), "drives": data.drives("train")}
+            _store(Checkpoint(config, method.state_dict(), notes, {}), job.folder.model)
+    job.folder.finish(
+        TrialResult(
+            state="diverged" if error else "complete",
+            config=job.config_json,
+            error=error,
+            curve=trainer.curve if trainer else [],
+            frame_scores=scores,
+            parameters=method.parameter_count(),
+            latency_ms=latency_ms(method, validation, device) if scores and data.split == HELD_OUT else None,
+            seconds=time.monotonic() - started,
+            device=hardware.describe(device),
+            precision="bf16" if trainer and trainer.bf16 else "fp32",
+            workers=workers.count,
+        )
+    )
+
+
+def _without_model(job: Job, training: TrialResult | None) -> TrialResult:
+    """A trial shares the fate of the training that it waited for."""
+    if training and training.error:
+        return TrialResult(state=training.state, config=job.config_json, error=training.error)
+    raise UsageError(f"The model to score is gone. To train it again, delete {job.model and job.model.path}")
+
+
+def _train(trainer: Trainer, job: Job, started: float) -> None:
+    def report() -> None:
+        seconds = time.monotonic() - started
+        job.folder.report(TrialProgress(step=trainer.step, curve=trainer.curve, seconds=seconds))
+
+    def save() -> None:
+        checkpoint = trainer.checkpoint()
+        notes = checkpoint.notes | {"seconds": time.monotonic() - started}
+        _store(replace(checkpoint, notes=notes), job.folder.resume)
+
+    writes = trainer.workers.rank == 0
+    interval_s = float(os.environ.get("DCAE_CHECKPOINT_SECONDS", 30))
+    saved_at, reported_at = time.monotonic(), 0.0
+    for _ in trainer.run(job.until):
+        if writes and time.monotonic() - saved_at >= interval_s:
+            save()
+            saved_at = time.monotonic()
+        if writes and time.monotonic() - reported_at >= _PROGRESS_INTERVAL_S:
+            report()
+            reported_at = time.monotonic()
+    if writes and job.until:
+        save()
+        report()
+
+
+def _store(checkpoint: Checkpoint, path: Path) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(checkpoint.to_bytes())

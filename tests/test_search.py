@@ -1,0 +1,227 @@
+"""Searches on a real Optuna store: the driver with its jobs run in turn, and the shipped one on Ray."""
+
+import json
+import subprocess
+import sys
+import urllib.request
+from contextlib import suppress
+
+import optuna
+import pytest
+import torch
+
+from dcae_core import presets
+from dcae_core.errors import UsageError
+from dcae_core.workers import Workers
+from dcae_platform.config_file import read_config, write_config
+from dcae_platform.job import attempt, record_failure
+from dcae_platform.monitor import Monitor
+from dcae_platform.placement import Request
+from dcae_platform.preparation import JobMaker
+from dcae_platform.report.html import report_page
+from dcae_platform.results import StudyResults
+from dcae_platform.search import Branch, Choice, Range, Search
+from dcae_platform.search.driver import Driver
+from dcae_platform.search.history import storage_url
+from dcae_platform.search.runner import prepare_search
+from dcae_platform.work import run_trial
+from support import SWEEP, mlflow_runs, rows_of, run, wait_for
+
+BASE = presets.dcae().with_budget("smoke").changed({"method.width": 4, "budget.batch_size": 1})
+RATE, WEIGHT = "optimizer.learning_rate", "method.guidance.weight"
+SPACE = {
+    RATE: Range(1e-4, 1e-2, log=True),
+    "method.stem": Choice(["raw", "filled"]),
+    "guidance": Branch({"off": {WEIGHT: 0}, "on": {WEIGHT: Range(1e-4, 1.0, log=True)}}),
+}
+
+
+def execute(job):
+    attempt(job, lambda: run_trial(job, Workers(torch.device("cpu")), 1))
+
+
+def drive(streets, out, trials, space=SPACE, latency=False, jobs=None, execute=execute):
+    """The results, and the jobs that ran. `jobs` stops it after that many, as a kill would."""
+    prepared = prepare_search(Search("s", BASE, space), "smoke", trials, 1, latency, streets, out, Request())
+    study, ran = prepared.selection, []
+    (out / "s").mkdir(parents=True, exist_ok=True)
+    monitor = Monitor(out, study.plan, study.configs)
+    driver = Driver(prepared.search, study, trials, monitor).using(
+        JobMaker.for_runs(study, prepared.samples, cache=True).job
+    )
+    while job := driver.take():
+        execute(job)
+        ran.append((job.folder.path.name, job.until))
+        if len(ran) == jobs:
+            return None, ran
+        driver.ended(job)
+    driver.finish()
+    by_trial = {cell.trial_id: monitor.plan.result(out, cell.trial_id) for cell in monitor.plan.cells}
+    return StudyResults(out, monitor.plan, by_trial, {}), ran
+
+
+def optuna_trials(folder):
+    [name] = optuna.get_all_study_names(storage_url(folder))
+    return optuna.load_study(study_name=name, storage=storage_url(folder)).trials
+
+
+def test_a_stopped_search_ends_as_an_undisturbed_one_and_reruns_nothing(streets, tmp_path):
+    whole, jobs = drive(streets, tmp_path / "whole", 12)
+    _, before = drive(streets, tmp_path, 12, jobs=9)
+    resumed, after = drive(streets, tmp_path, 12)
+    assert resumed.plan == whole.plan and len(whole.plan.trials) == 12
+    assert set(before + after) == set(jobs) and {key for key, _ in set(before) & set(after)} <= {
+        before[-1][0]
+    }
+    assert drive(streets, tmp_path, 12)[1] == []
+
+    states = [whole.by_trial[cell.trial_id].state for cell in whole.plan.trials]
+    assert states == [trial.state.name.lower() for trial in optuna_trials(tmp_path / "s")]
+    assert set(states) == {"complete", "pruned"} and not list(tmp_path.glob("trials/*/resume.safetensors"))
+    scored = {key: result.scores.rmse_mm for key, result in whole.by_trial.items() if result.scores}
+    assert whole.plan.search.winner == min(scored, key=scored.get) and len(scored) == states.count("complete")
+    assert whole.plan.trials[0].sampled == {
+        RATE: 0.001,
+        "method.stem": "filled",
+        "guidance": "on",
+        WEIGHT: 0.001,
+    }
+    assert all((WEIGHT in cell.sampled) == (cell.sampled["guidance"] == "on") for cell in whole.plan.trials)
+    assert max(whole.plan.search.importance, key=whole.plan.search.importance.get) in SPACE.keys() | {WEIGHT}
+    assert "PED-ANOVA" in report_page(whole, [])
+
+
+def test_two_objectives_give_a_pareto_front_and_train_what_another_search_pruned(streets, tmp_path):
+    pruning, _ = drive(streets, tmp_path, 5)
+    results, jobs = drive(streets, tmp_path, 5, latency=True)
+    assert (
+        {key for key, _ in jobs}
+        == {key for key, result in pruning.by_trial.items() if result.state == "pruned"}
+        != set()
+    )
+    points = {key: (result.scores.rmse_mm, result.latency_ms) for key, result in results.by_trial.items()}
+    unbeaten = [key for key, (e, t) in points.items() if not any(a < e and b < t for a, b in points.values())]
+    assert results.plan.search.front == sorted(unbeaten, key=points.get)
+    assert "Pareto front" in report_page(results, [])
+    assert drive(streets, tmp_path, 5)[0].by_trial == pruning.by_trial
+
+
+def test_a_config_drawn_twice_trains_once(streets, tmp_path):
+    results, jobs = drive(streets, tmp_path, 6, {"loss.depth_norm": Choice([1, 2])})
+    assert len(results.plan.trials) == 2 and len(set(jobs)) == len(jobs)
+    assert [trial.state.is_finished() for trial in optuna_trials(tmp_path / "s")] == [True] * 6
+
+
+def test_a_failed_trial_is_tried_again_and_a_diverged_one_is_not(streets, tmp_path):
+    failed, _ = drive(streets, tmp_path, 2, execute=lambda job: record_failure(job, MemoryError()))
+    assert {result.state for result in failed.by_trial.values()} == {
+        "failed"
+    } and not failed.plan.search.winner
+    retried, _ = drive(streets, tmp_path, 2)
+    assert retried.plan.cells == failed.plan.cells and retried.plan.search.winner
+    wild = {RATE: Range(1e25, 1e26)}
+    assert {r.state for r in drive(streets, tmp_path, 2, wild)[0].by_trial.values()} == {"diverged"}
+    assert drive(streets, tmp_path, 2, wild)[1] == []
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"optimizer.learning_rat": Range(0.1, 1.0)}, f"Did you mean '{RATE}'"),
+        ({RATE: Range(0.0, 1.0)}, f"0.0 for {RATE}"),
+        ({RATE: Range(1.0, 0.1)}, "faulty"),
+        ({"method.stem": Choice(["raw", "dense"])}, "'dense' for method.stem"),
+        ({"method.stem": ["raw", "filled"]}, "a Range or a Choice"),
+        ({"seed": Range(0, 9)}, "share their seeds"),
+    ],
+)
+def test_a_bad_space_is_refused_before_any_compute(space, message):
+    with pytest.raises(UsageError, match=message):
+        Search("s", BASE, space).samples(5)
+
+
+@pytest.mark.parametrize("weight", [0, 0.5])
+def test_setting_a_parameter_fixes_it_in_every_branch(weight):
+    configs = Search("s", BASE, SPACE).configured("smoke", {WEIGHT: weight}).samples(5)
+    assert {config.method.guidance.weight for config in configs} == {weight}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_file_reads_as_editors_save_it(tmp_path, encoding):
+    write_config(BASE, tmp_path / "c")
+    (tmp_path / "c").write_text((tmp_path / "c").read_text(), encoding, newline="\r\n")
+    assert read_config(tmp_path / "c") == BASE
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"seed": 0', '"seed": 0, "seed": 1', "given twice"),
+        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"width"', '"widht"', "method.widht"),
+    ],
+)
+def test_a_faulty_config_file_is_named(tmp_path, old, new, message):
+    write_config(BASE, tmp_path / "c")
+    (tmp_path / "c").write_text((tmp_path / "c").read_text().replace(old, new))
+    with pytest.raises(UsageError, match=message):
+        read_config(tmp_path / "c")
+
+
+@pytest.fixture(scope="module")
+def searched(streets, tmp_path_factory):
+    out = tmp_path_factory.mktemp("search") / "my résults?%20"
+    flags = [
+        "--data",
+        streets,
+        "--out",
+        out,
+        "--budget",
+        "smoke",
+        "--set",
+        "method.width=8",
+        "--trials",
+        6,
+        "--seeds",
+        2,
+    ]
+    command = [sys.executable, SWEEP.with_stem("search"), *flags]
+    run(*command)
+    return out, command
+
+
+def test_the_shipped_search_prunes_and_reruns_its_winner_on_other_seeds_and_frames(searched):
+    out, command = searched
+    trials, reruns = rows_of(out, "search"), rows_of(out, "search_winner")
+    assert len(trials) == 6 and {row["state"] for row in trials} == {"complete", "pruned"}
+    assert all((row["rmse_mm"] is None) == (row["state"] == "pruned") == (row["steps"] < 4) for row in trials)
+    states = {
+        child.data.tags["trial_id"]: child.data.tags["state"] for child in mlflow_runs(out, "search")[2]
+    }
+    assert states == {row["trial_id"]: row["state"] for row in trials}
+
+    frames = [{frame["frame"] for row in rows for frame in row["frame_scores"]} for rows in (trials, reruns)]
+    assert not frames[0] & frames[1] and not {row["seed"] for row in trials} & {row["seed"] for row in reruns}
+    assert "RMSE vs default" in (out / "search/report.html").read_text()
+    assert "Running on" not in run(*command).stderr and "0 to run" in run(*command, "--dry-run").stdout
+
+
+def test_the_winners_config_goes_straight_into_dcae_train(searched, streets):
+    out, _ = searched
+    flags = ("--config", out / "search/winner.json", "--set", "seed=1", "--data", streets, "--out", out)
+    [rerun] = [row for row in rows_of(out, "search_winner") if (row["variant"], row["seed"]) == ("winner", 1)]
+    assert json.loads(run("dcae", "train", *flags, "--json").stdout)["rmse_mm"] == rerun["rmse_mm"]
+
+
+def test_the_study_opens_in_optuna_dashboard(searched, free_port):
+    def answer():
+        with suppress(OSError):
+            return json.load(urllib.request.urlopen(f"http://127.0.0.1:{free_port}/api/studies/1"))
+
+    with subprocess.Popen(
+        ["optuna-dashboard", storage_url(searched[0] / "search"), "--port", str(free_port)]
+    ) as server:
+        try:
+            assert {trial["state"] for trial in wait_for(answer, 60)["trials"]} == {"Complete", "Pruned"}
+        finally:
+            server.terminate()

@@ -1,0 +1,78 @@
+"""The verdicts, in simulation."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from dcae_platform.report.statistics import compare, estimate, holm
+
+NOISES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "skewed": lambda rng, shape: rng.lognormal(size=shape),
+    "a tenth collapse": lambda rng, shape: rng.normal(size=shape) + 100 * (rng.random(shape) < 0.1),
+}
+
+
+def verdicts(errors):
+    """Of each row of (variants, seeds) against the first."""
+    base, *others = errors.tolist()
+    found = compare({at: list(zip(row, base, strict=True)) for at, row in enumerate(others)})
+    return [comparison.verdict for comparison in found.values()]
+
+
+def studies(count, variants, seeds, noise="normal"):
+    """Identical variants, on seeds that are lucky or unlucky for all of them."""
+    rng = np.random.default_rng(0)
+    return 1500 + 5 * rng.normal(size=(count, 1, seeds)) + NOISES[noise](rng, (count, variants, seeds))
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(("variants", "seeds"), [(5, 3), (9, 5)])
+def test_identical_variants_are_rarely_told_apart(variants, seeds, noise):
+    count = 3000
+    false = sum(bool({"better", "worse"} & set(verdicts(s))) for s in studies(count, variants, seeds, noise))
+    assert stats.binomtest(false, count, 0.05, alternative="greater").pvalue > 0.05
+
+
+@pytest.mark.parametrize(("seeds", "effect"), [(3, 15), (5, 5), (10, 2.5)])
+def test_a_planted_effect_is_found(seeds, effect):
+    errors = studies(300, 5, seeds)
+    errors[:, 1] -= effect
+    errors[:, 2] += effect
+    assert np.mean([verdicts(study)[:2] == ["better", "worse"] for study in errors]) > 0.9
+
+
+def test_one_seed_gives_no_verdict_and_twins_no_difference():
+    assert verdicts(np.array([[9.0], [1.0]])) == ["no verdict"]
+    assert verdicts(np.array([[9.0, 7, 8], [9, 7, 8]])) == ["no detectable difference"]
+
+
+def test_a_variant_cannot_win_on_the_seeds_that_it_survived():
+    survivor = [(1.0, 9.0), (1.1, 9.0), (1.0, 9.0), (None, 9.0)]
+    assert compare({0: survivor})[0].verdict == "no verdict"
+    assert compare({0: [(20.0 if ours else None, theirs) for ours, theirs in survivor]})[0].verdict == "worse"
+
+
+def test_a_lone_comparison_is_the_paired_t_test():
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 4))
+    found, expected = compare({0: list(zip(ours, theirs, strict=True))})[0], stats.ttest_rel(ours, theirs)
+    assert found.p == pytest.approx(expected.pvalue)
+    assert found.change.mean + found.change.margin == pytest.approx(expected.confidence_interval().high)
+
+
+def test_holm_by_hand():
+    assert holm({"a": 0.04, "b": 0.01, "c": 0.03}) == pytest.approx({"a": 0.06, "b": 0.03, "c": 0.06})
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12))
+def test_holm_lies_between_no_correction_and_bonferroni(p_values):
+    for at, adjusted in holm(dict(enumerate(p_values))).items():
+        assert p_values[at] <= adjusted <= min(1, len(p_values) * p_values[at])
+
+
+def test_intervals_cover_the_true_mean_95_times_in_100():
+    estimates = [estimate(list(seeds)) for seeds in np.random.default_rng(0).normal(size=(4000, 3))]
+    assert np.mean([abs(found.mean) <= found.margin for found in estimates]) == pytest.approx(0.95, abs=0.012)
+    assert estimate([1.0]).margin is None and estimate([]) is None

@@ -1,0 +1,74 @@
+"""The shipped sweeps. Those that need machinery of their own run whole, on Ray."""
+
+import runpy
+import sys
+
+import pytest
+import torch
+
+from dcae_core.trainer import Trainer
+from dcae_core.workers import Workers
+from dcae_platform.data import Data
+from dcae_platform.study import Ablation
+from support import SWEEP, mlflow_runs, rows_of, run
+
+STUDIES = {path.stem: runpy.run_path(str(path))["study"] for path in SWEEP.parent.glob("*.py")}
+ABLATIONS = sorted(name for name, study in STUDIES.items() if isinstance(study, Ablation))
+
+
+def sweep(name, out, *flags):
+    flags = ("--out", out, "--budget", "smoke", "--seeds", 1, "--set", "method.width=8", *flags)
+    return run(sys.executable, SWEEP.with_stem(name), *flags)
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_every_variant_trains_to_weights_of_its_own(name, streets):
+    small = {"method.width": 4, "budget.steps": 2, "budget.batch_size": 1, "budget.validations": 0}
+    study, data, seen = STUDIES[name].configured("smoke", small), Data.open(streets), set()
+    configs = {run.config.training() for run in study.expand(1) if not run.reference}
+    for config in configs:
+        frames = data.training(config, build_cache=True)
+        trainer = Trainer(config, frames, frames, Workers(torch.device("cpu")))
+        list(trainer.run())
+        assert all(parameter.grad is not None for parameter in trainer.method.parameters())
+        seen.add(
+            (
+                *(point.value for point in trainer.curve),
+                sum(p.sum().item() for p in trainer.method.parameters()),
+            )
+        )
+    assert study.name == name and len(seen) == len(configs)
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
+    study = STUDIES[name]
+    trials = [run for run in study.expand(3) if not run.reference]
+    sizes = [f"\n{len(trials)} trials", f"\n{len({run.config.training() for run in trials})} models"]
+    assert any(size in SWEEP.with_stem(name).read_text() for size in sizes)
+    assert any(
+        run.variant in study.published.rmse_mm and study.published.at.items() <= run.factors.items()
+        for run in trials
+    )
+
+
+def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_path):
+    sweep("input_density", tmp_path, "--data", streets, "--set", "evaluation.kept_share=0.2")
+    rows = rows_of(tmp_path, "input_density")
+    assert len(rows) == 8 and len({row["rmse_mm"] for row in rows}) == 6
+    models = {str(path) for path in tmp_path.glob("trials/*/model.safetensors")}
+    assert {row["checkpoint"] for row in rows} == models and len(models) == 2
+    assert {child.info.status for child in mlflow_runs(tmp_path, "input_density")[2]} == {"FINISHED"}
+
+    assert "Trials done so far: 1 of 6" in sweep("guidance_source", tmp_path, "--data", streets).stderr
+    rows = {row["variant"]: row for row in rows_of(tmp_path, "guidance_source")}
+    assert rows["grey as latent"]["checkpoint"] == rows["grey"]["checkpoint"] in models
+    assert len({row["rmse_mm"] for row in rows.values()}) == 6
+    assert "Running on" not in sweep("guidance_source", tmp_path, "--data", streets).stderr
+    assert (tmp_path / "index.html").read_text().count("/report.html") == 2
+
+
+def test_nyu_runs_on_synthetic_rooms_and_reports_metres(tmp_path):
+    table = sweep("nyu", tmp_path).stdout
+    assert all(word in table for word in ("synthetic", "228x304", "RMSE m ", "REL", "δ1"))
+    assert all(0 < row["rmse_m"] < 5 and row["frames"] == 4 for row in rows_of(tmp_path, "nyu"))
