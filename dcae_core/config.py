@@ -78,7 +78,9 @@ class RunConfig(Settings):
     def _as_its_own_class(cls, method: Any) -> Any:
         # As the base class it would lose its fields, and different trials would share one identity.
         if isinstance(method, dict):
-            return method_class(str(method.get("name"))).Config.model_validate(method)
+            if not isinstance(method.get("name"), str):
+                raise ValueError("it needs a name, such as autoencoder")
+            return method_class(method["name"]).Config.model_validate(method)
         return method
 
     @model_validator(mode="after")

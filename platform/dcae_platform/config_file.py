@@ -26,7 +26,7 @@ def read_config(path: Path) -> RunConfig:
         tree = json.loads(path.read_bytes(), object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(tree, dict) or "version" not in tree:
+    if not isinstance(tree, dict) or not isinstance(tree.get("version"), int):
         raise UsageError(
             f'{path} is no dcae config: it lacks "version": {FORMAT_VERSION}. Give a winner.json.'
         )
