@@ -87,8 +87,7 @@ def test_a_stopped_search_ends_as_an_undisturbed_one_and_reruns_nothing(streets,
         WEIGHT: 0.001,
     }
     assert all((WEIGHT in cell.sampled) == (cell.sampled["guidance"] == "on") for cell in whole.plan.trials)
-    assert max(whole.plan.search.importance, key=whole.plan.search.importance.get) in SPACE.keys() | {WEIGHT}
-    assert "PED-ANOVA" in report_page(whole, [])
+    assert "Errors are those at step 1," in report_page(whole, [])
 
 
 def test_two_objectives_give_a_pareto_front_and_train_what_another_search_pruned(streets, tmp_path):

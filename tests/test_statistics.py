@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from dcae_platform.report.importance import importance
 from dcae_platform.report.statistics import compare, estimate, holm
 
 NOISES = {
@@ -76,3 +77,23 @@ def test_intervals_cover_the_true_mean_95_times_in_100():
     estimates = [estimate(list(seeds)) for seeds in np.random.default_rng(0).normal(size=(4000, 3))]
     assert np.mean([abs(found.mean) <= found.margin for found in estimates]) == pytest.approx(0.95, abs=0.012)
     assert estimate([1.0]).margin is None and estimate([]) is None
+
+
+@pytest.mark.parametrize("planted", ["stem", "rate", "guidance", "weight"])
+def test_importance_finds_the_parameter_that_matters_in_20_trials(planted):
+    rng, drawn = np.random.default_rng(0), []
+    for _ in range(20):
+        drawn.append(
+            {
+                "stem": str(rng.choice(["a", "b"])),
+                "rate": rng.random(),
+                "guidance": str(rng.choice(["a", "b"])),
+            }
+        )
+        drawn[-1] |= {"weight": rng.random()} if drawn[-1]["guidance"] == "a" else {}
+    levels = [each.get(planted, 0.5) for each in drawn]
+    errors = 1000 * (1 + np.array([{"a": 0, "b": 1}.get(level, level) for level in levels])) + rng.normal(
+        0, 20, 20
+    )
+    shares = importance(drawn, errors)
+    assert next(iter(shares)) == planted and sum(shares.values()) == pytest.approx(1)

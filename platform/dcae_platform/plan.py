@@ -88,7 +88,7 @@ class SearchOutcome(BaseModel, frozen=True):
     latency: bool  # Whether it is a second objective
     winner: str | None = None  # Trial ids
     front: list[str] = Field(default_factory=list)
-    importance: dict[str, float] = Field(default_factory=dict)
+    rungs: list[int] = Field(default_factory=list)  # The steps at which trials could be pruned
 
 
 class Plan(Record):

@@ -1,5 +1,7 @@
 """A search's plots, as PNG bytes."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -7,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from dcae_platform.plan import short_key
 from dcae_platform.report.canvas import log_if_wide, panels, png, styled
 from dcae_platform.report.columns import rmse_column
+from dcae_platform.report.importance import FEWEST_TRIALS, importance
 from dcae_platform.results import StudyResults
 
 _COLOURS = {"complete": "C0", "pruned": "darkgrey"}
@@ -65,38 +68,42 @@ def history(results: StudyResults) -> bytes:
 
 @styled()
 def parameters(results: StudyResults) -> bytes | None:
-    """How much each parameter matters, and the errors that this is judged by."""
-    plan = results.plan
-    if not (plan.search and plan.search.importance):
+    """How much each parameter matters, and the errors that this is judged by.
+
+    Those are the errors at the first rung, which pruned trials have too. The few that complete did well, and
+    say little of what makes a trial do badly.
+    """
+    plan, rmse = results.plan, rmse_column(results.plan.data)
+    rungs = plan.search.rungs if plan.search else []
+    drawn, errors_mm, colours = [], [], []
+    for cell in plan.trials:
+        result = results.by_trial[cell.trial_id]
+        if result.state in _COLOURS:
+            drawn.append(cell.sampled)
+            final_mm = result.scores.rmse_mm if result.scores else np.nan
+            errors_mm.append(result.curve_of("curve/rmse_mm")[rungs[0]] if rungs else final_mm)
+            colours.append(_COLOURS[result.state])
+    if len(drawn) < FEWEST_TRIALS:
         return None
-    importance = plan.search.importance
-    figure, (bars, *slices) = panels(plan, 1 + len(importance), 2.5, across=4)
-    bars.barh([short_key(key) for key in importance], list(importance.values()))
+    shares = importance(drawn, errors_mm)
+    figure, (bars, *slices) = panels(plan, 1 + len(shares), 2.5, across=4)
+    bars.barh([short_key(key) for key in shares], list(shares.values()))
     bars.invert_yaxis()
     bars.set(xlabel="importance")
-    for axes, key in zip(slices, importance, strict=True):
-        _slice(axes, results, key)
+    for axes, key in zip(slices, shares, strict=True):
+        points = zip(drawn, errors_mm, colours, strict=True)
+        _slice(axes, [(each[key], mm * rmse.scale, colour) for each, mm, colour in points if key in each])
+        axes.set(xlabel=short_key(key), ylabel=rmse.heading)
     return png(figure)
 
 
-def _slice(axes: Axes, results: StudyResults, key: str) -> None:
-    plan, rmse = results.plan, rmse_column(results.plan.data)
-    points = []
-    for cell in (cell for cell in plan.trials if key in cell.sampled):
-        result = results.by_trial[cell.trial_id]
-        curve = result.curve_of("curve/rmse_mm")
-        if result.state in _COLOURS and curve:
-            final = result.scores.rmse_mm if result.scores and plan.search and plan.search.latency else None
-            early = curve.get(cell.steps // 4, curve[max(curve)])
-            points.append((cell.sampled[key], (final or early) * rmse.scale, _COLOURS[result.state]))
-    values, errors, colours = zip(
-        *sorted(points, key=lambda point: (isinstance(point[0], str), point[0] or 0)), strict=True
-    )
-    continuous = all(isinstance(value, float) for value in values)
+def _slice(axes: Axes, points: list[tuple[Any, float, str]]) -> None:
+    numeric = all(isinstance(point[0], int | float) for point in points)
+    values, errors, colours = zip(*sorted(points, key=lambda p: p[0] if numeric else str(p[0])), strict=True)
+    continuous = numeric and (isinstance(values[0], float) or len(set(values)) > 8)
     axes.scatter(values if continuous else list(map(str, values)), errors, c=colours, s=14)
     if continuous and 0 < 10 * values[0] < values[-1]:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
     axes.margins(x=0.15)
-    axes.set(xlabel=short_key(key), ylabel=rmse.heading)
     log_if_wide(axes)

@@ -158,7 +158,7 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
             "latency ms": f"{result.latency_ms:,.1f}" if result.latency_ms else "",
             "state": ", ".join(marks),
             **(
-                drawn
+                {key.replace(".", " "): text for key, text in drawn.items()}
                 if full
                 else {"settings": " ".join(f"{key}={text}" for key, text in drawn.items() if text)}
             ),

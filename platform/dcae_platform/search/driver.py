@@ -89,7 +89,7 @@ class Driver:
             latency=bool(self._study.plan.search and self._study.plan.search.latency),
             winner=next(iter(best), None),
             front=list(best),
-            importance=self._history.importance(),
+            rungs=self._history.rungs,
         )
         self._publish(search=outcome)
         return best

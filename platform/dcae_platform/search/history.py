@@ -14,7 +14,6 @@ from dcae_platform.trial import TrialResult
 
 FILE_NAME = "optuna.db"
 _RANDOM_TRIALS = 8
-_FEWEST_FOR_IMPORTANCE = 8
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
@@ -88,20 +87,3 @@ class History:
     def front(self) -> list[FrozenTrial]:
         """The complete trials that no other beats on every objective, by error."""
         return sorted(self._study.best_trials, key=lambda trial: trial.values)
-
-    def importance(self) -> dict[str, float]:
-        """Of each parameter for the error at the first rung, which pruned trials have too.
-
-        The few that complete are those that did well, and say little of what makes a trial do badly.
-        """
-        study = optuna.create_study()
-        for trial in self.trials(TrialState.COMPLETE, TrialState.PRUNED):
-            error_mm = trial.intermediate_values[self.rungs[0]] if self.rungs else trial.values[0]
-            study.add_trial(
-                optuna.create_trial(params=trial.params, distributions=trial.distributions, value=error_mm)
-            )
-        if len(study.trials) < _FEWEST_FOR_IMPORTANCE:
-            return {}
-        names = list(dict.fromkeys(name for trial in study.trials for name in trial.params))
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-        return optuna.importance.get_param_importances(study, evaluator=evaluator, params=names)
