@@ -53,7 +53,8 @@ def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
 
 
 def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_path):
-    sweep("input_density", tmp_path, "--data", streets, "--set", "evaluation.kept_share=0.2")
+    done = sweep("input_density", tmp_path, "--data", streets, "--set", "evaluation.kept_share=0.2")
+    assert "evaluation.kept_share=0.2" in done.stdout
     rows = rows_of(tmp_path, "input_density")
     assert len(rows) == 8 and len({row["rmse_mm"] for row in rows}) == 6
     models = {str(path) for path in tmp_path.glob("trials/*/model.safetensors")}

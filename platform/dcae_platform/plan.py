@@ -100,6 +100,7 @@ class Plan(Record):
     data: DataLabel
     published: Published | None
     cells: list[Cell]
+    changes: dict[str, Any] = Field(default_factory=dict)  # From the command line
     axes: list[str] = Field(default_factory=list)  # Numeric settings to plot the error over
     search: SearchOutcome | None = None
     winner_of: str | None = None  # The search's trial that this study runs again
@@ -114,7 +115,13 @@ class Plan(Record):
 
     @property
     def title(self) -> str:
-        return f"{self.name} on {self.data}. Budget {self.budget}."
+        return f"{self.name} on {self.conditions}"
+
+    @property
+    def conditions(self) -> str:
+        """All that a table which is copied out has to carry."""
+        changed = ", ".join(f"{key}={value}" for key, value in self.changes.items())
+        return f"{self.data}. Budget {self.budget}." + f" Set: {changed}." * bool(changed)
 
     @property
     def rerun_name(self) -> str:

@@ -79,6 +79,7 @@ def prepare(
         data=label,
         published=study.published,
         cells=cells,
+        changes=dict(study.changes),
         axes=study.axes,
     )
     return Prepared(plan, configs, data, out, request)

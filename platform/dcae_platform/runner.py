@@ -92,7 +92,7 @@ def _launch(maker: JobMaker, monitor: Monitor, on_train: bool) -> None:
     with (
         on_ray(study.request, models) as (cluster, placement),
         monitor.watching(
-            len({cell.trial_id for cell in study.plan.trials}), models * study.plan.trials[0].steps
+            sum(config.trains for config in study.configs.values()), models * study.plan.trials[0].steps
         ),
     ):
         if on_train:

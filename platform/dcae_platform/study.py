@@ -40,6 +40,7 @@ class Study:
     _: KW_ONLY
     question: str = ""
     scenes: Scenes = "streets"  # With `rooms`, it takes NYUv2 in place of KITTI.
+    changes: Mapping[str, Any] = field(default_factory=dict)  # What `configured` has made to the base
 
     def main(self) -> None:
         """Run or resume the study, with the flags on the command line."""
@@ -109,7 +110,7 @@ class Ablation(Study):
         grids = [
             {key: [changes[key]] if key in changes else grid[key] for key in grid} for grid in self.grids
         ]
-        return replace(self, base=base, across=grids)
+        return replace(self, base=base, across=grids, changes=changes)
 
     def expand(self, seeds: int) -> list[Run]:
         """The references, then the trials seed by seed, so that an interrupted study has whole seeds."""

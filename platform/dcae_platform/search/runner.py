@@ -38,6 +38,7 @@ class PreparedSearch:
             selection.plan.rerun_name,
             search.base.changed({"seed": search.base.seed + 1}),
             {"default": {}, "winner": winner},
+            changes=search.changes,
             question=f"On fresh seeds and frames, is the winner of {search.name} better than the default?",
         )
         budget_name = selection.plan.budget.partition(":")[0]
@@ -70,6 +71,7 @@ def prepare_search(
         data=label,
         published=None,
         cells=[],
+        changes=dict(search.changes),
         search=SearchOutcome(latency=latency),
     )
     prepared = PreparedSearch(

@@ -49,7 +49,10 @@ class Search(Study):
     def configured(self, budget: str, changes: Mapping[str, Any]) -> "Search":
         """With a named budget and changes to the base. Setting a parameter takes it out of the search."""
         return replace(
-            self, base=self.base.with_budget(budget).changed(changes), space=_without(self.space, changes)
+            self,
+            base=self.base.with_budget(budget).changed(changes),
+            space=_without(self.space, changes),
+            changes=changes,
         )
 
     @property
