@@ -1,29 +1,58 @@
 """The records that pass between data, methods and losses. Depth is in metres, and 0 means missing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Batch:
+class _Tensors:
+    def to(self, device: torch.device) -> Self:
+        return self._map(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def pin_memory(self) -> Self:
+        """PyTorch's loader calls this, so that copies to a GPU overlap with compute."""
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed = {
+            name: change(value) if isinstance(value, Tensor) else value._map(change)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor | _Tensors)
+        }
+        return replace(self, **changed)
+
+
+@dataclass(frozen=True)
+class Neighbours(_Tensors):
+    """For each sample, a nearby frame of its drive."""
+
+    image: Tensor  # uint8 (B, 3, h, w): a window on it
+    # float32 (B, 3, 4), from the sample's (u D, v D, D, 1) to that window. All 0 if there is no such frame.
+    projection: Tensor
+    failures: Tensor  # float32 (B,): the share of the sample's nearby frames to which no pose was found
+
+
+@dataclass(frozen=True)
+class Batch(_Tensors):
     sparse_m: Tensor  # float32 (B, 1, H, W): the input
     target_m: Tensor  # float32 (B, 1, H, W): what the depth loss compares with
     image: Tensor | None  # uint8 (B, 1 or 3, H, W)
     intrinsics: Tensor  # float32 (B, 4): fx, fy, cx, cy of this crop; NaN where unknown
+    neighbours: Neighbours | None = None  # For a photometric loss
+    progress: float = 0.0  # The share of the run's steps that came before this one
 
-    def to(self, device: torch.device) -> "Batch":
-        return self._map(lambda tensor: tensor.to(device, non_blocking=True))
+    def mean_on_target(self, values: Tensor) -> Tensor:
+        """The mean of (B, 1, H, W) over each sample's target points, then over samples.
 
-    def pin_memory(self) -> "Batch":
-        """PyTorch's loader calls this, so that copies to a GPU overlap with compute."""
-        return self._map(Tensor.pin_memory)
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        image = None if self.image is None else change(self.image)
-        return Batch(change(self.sparse_m), change(self.target_m), image, change(self.intrinsics))
+        Averaging sample by sample makes the gradient the same however the batch is split among workers.
+        A sample without points adds 0.
+        """
+        valid = self.target_m > 0
+        return ((values * valid).sum((1, 2, 3)) / valid.sum((1, 2, 3)).clamp_min(1)).mean()
 
 
 @dataclass(frozen=True)
@@ -31,3 +60,4 @@ class Prediction:
     depth_m: Tensor  # float32 (B, 1, H, W)
     latent: Tensor | None = None  # (B, C, h, w), for pictures
     guided: Tensor | None = None  # (B, C, h, w): the features that the image guides in training
+    confidence: Tensor | None = None  # (B, 1, H, W), 0 to 1

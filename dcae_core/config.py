@@ -1,5 +1,6 @@
 """Everything that decides a run's result. Where it runs (workers, GPUs) is not in here."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
@@ -10,19 +11,28 @@ from dcae_core.methods import method_class
 from dcae_core.methods.base import ImageKind, MethodConfig
 from dcae_core.settings import Settings
 
+DepthNorm = Literal[1, 2, "1+2", "huber"]
+
 
 class DataConfig(Settings):
-    flip: bool = True
-    # This share of the points is taken out of the input and becomes the target. At 0 the input is the target.
+    # Of the depth loss: the LiDAR's own points, the ground truth, or nothing beside a photometric loss.
+    target: Literal["points", "truth", "none"] = "points"
+    # This share of the points is taken out of the input. Of a target of points, it is all that remains.
     hidden_share: float = Field(0, ge=0, lt=1)
-    drop_see_through: bool = False  # From the target; the input keeps them.
+    drop_see_through: bool = False  # From a target of points; the input keeps them.
     # The image that training gets with each frame. The last two are controls that say nothing of its scene.
     image: Literal["own", "other", "constant"] = "own"
+    flip: bool = True
+    rotation_deg: float = Field(0, ge=0, le=45)  # At most, either way
+    zoom: float = Field(1, ge=1, le=4)  # The most that a crop is enlarged, and its depth divided, by
+    colour_jitter: float = Field(0, ge=0, lt=1)  # How far brightness, contrast and saturation stray from 1
+    drawn_points: int = Field(0, ge=0)  # For each frame, drawn anew from the ground truth as the input
 
 
 class LossConfig(Settings):
-    depth_norm: Literal[1, 2] = 1  # The paper's eta
+    depth_norm: DepthNorm = 1  # The auto-encoder paper's eta
     smoothness_weight: float = Field(0, ge=0)
+    photometric_weight: float = Field(0, ge=0)
 
 
 class OptimizerConfig(Settings):
@@ -31,6 +41,10 @@ class OptimizerConfig(Settings):
     learning_rate: float = Field(1e-3, gt=0)
     warm_up: float = Field(0.05, ge=0, le=1)
     max_gradient_norm: float = Field(1.0, gt=0)
+    weight_decay: float = Field(0, ge=0)
+    # After this share of the steps, batch norms keep their statistics. Those of a few small crops vary so
+    # much that normalising by them hides how far away things are.
+    freeze_norms_at: float = Field(1, ge=0, le=1)
 
 
 class EvaluationConfig(Settings):
@@ -72,6 +86,8 @@ class RunConfig(Settings):
     budget: Budget = BUDGETS["quick"]
     precision: Precision = "auto"
     seed: int = Field(0, ge=0, lt=2**32)
+    # A preset's changes for the budgets that are meant for a CPU. `with_budget` makes or drops them.
+    for_cpu: tuple[tuple[str, Any], ...] = Field((), exclude=True)
 
     @field_validator("method", mode="before")
     @classmethod
@@ -84,9 +100,35 @@ class RunConfig(Settings):
         return method
 
     @model_validator(mode="after")
-    def _can_be_scored(self) -> Self:
+    def _makes_sense(self) -> Self:
         _ = self.scored_method
+        if self.data.target == "none" and not self.loss.photometric_weight:
+            raise ValueError("data.target=none leaves nothing to learn from; set loss.photometric_weight too")
+        if self.loss.photometric_weight and self.data.image != "own":
+            raise ValueError("a photometric loss needs data.image=own")
+        if self.data.drawn_points and self.data.target != "truth":
+            raise ValueError("data.drawn_points come from the ground truth, so they need data.target=truth")
         return self
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A setting that is changed keeps its value under every budget."""
+        left = tuple(pair for pair in self.for_cpu if not {pair[0], pair[0].split(".")[0]} & set(changes))
+        return super().changed(changes).model_copy(update={"for_cpu": left})
+
+    @property
+    def supervision(self) -> str:
+        """What it learns depth from, in words."""
+        points = "hidden points" if self.data.hidden_share else "input points"
+        target = {"points": [points], "truth": ["ground truth"], "none": []}[self.data.target]
+        return (
+            " + ".join(target + ["photometric"] * bool(self.loss.photometric_weight))
+            if self.trains
+            else "none"
+        )
+
+    @property
+    def training_image(self) -> ImageKind | None:
+        return "rgb" if self.loss.photometric_weight else self.method.training_image
 
     @property
     def trains(self) -> bool:
@@ -99,14 +141,17 @@ class RunConfig(Settings):
         return self.trains and self.evaluation != EvaluationConfig()
 
     @property
+    def trains_here(self) -> bool:
+        return self.trains and not self.borrows_model
+
+    @property
     def scored_method(self) -> MethodConfig:
         return self.method.with_image_latent() if self.evaluation.latent == "image" else self.method
 
     @property
     def images(self) -> tuple[ImageKind | None, ImageKind | None]:
         """The images that it reads in training and in scoring."""
-        trains_here = self.trains and not self.borrows_model
-        return self.method.training_image if trains_here else None, self.scored_method.inference_image
+        return self.training_image if self.trains_here else None, self.scored_method.inference_image
 
     def training(self) -> Self:
         return self.model_copy(update={"evaluation": EvaluationConfig()})
@@ -114,7 +159,8 @@ class RunConfig(Settings):
     def with_budget(self, name: str) -> Self:
         if name not in BUDGETS:
             raise unknown("budget", name, BUDGETS)
-        return self.model_copy(update={"budget": BUDGETS[name]})
+        sized = self if name == "paper" else self.changed(dict(self.for_cpu))
+        return sized.model_copy(update={"budget": BUDGETS[name], "for_cpu": ()})
 
     def untrained(self) -> "RunConfig":
         """The same method and first weights, scored on the same frames."""

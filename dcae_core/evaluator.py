@@ -14,24 +14,25 @@ from dcae_core.methods.base import Method
 from dcae_core.metrics import FrameScores, score_frame
 from dcae_core.workers import Workers
 
+TIMED_RUNS = 3
+
 
 class Diverged(Exception):
     """A loss, a weight or a prediction is no longer finite."""
 
 
-def predict(method: Method, frames: FrameSource, index: int, device: torch.device) -> Prediction:
-    """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
-    return _complete(method, *_inputs(method, frames, index), device)
+def timed_prediction(method: Method, frames: FrameSource, device: torch.device) -> tuple[Prediction, float]:
+    """The first frame's, and the median milliseconds from its input to its depth on the host.
 
-
-def latency_ms(method: Method, frames: FrameSource, device: torch.device, repeats: int = 5) -> float:
-    """The median time from the first frame's input to its depth on the host, after one run to warm up."""
+    The median of three leaves out a first run that has to warm up.
+    """
     inputs, times_s = _inputs(method, frames, 0), []
-    for _ in range(1 + repeats):
+    for _ in range(TIMED_RUNS):
         started = time.perf_counter()
-        _complete(method, *inputs, device).depth_m.cpu()  # The copy waits for a GPU to finish.
+        prediction = _complete(method, *inputs, device)
+        prediction.depth_m.cpu()  # The copy waits for a GPU to finish.
         times_s.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times_s[1:])
+    return prediction, 1000 * statistics.median(times_s)
 
 
 def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -43,6 +44,7 @@ def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray
 def _complete(
     method: Method, sparse_m: np.ndarray, pixels: np.ndarray | None, device: torch.device
 ) -> Prediction:
+    """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
     image = None if pixels is None else torch.tensor(pixels).permute(2, 0, 1)[None].to(device)
     return method.eval()(torch.from_numpy(sparse_m)[None, None].to(device), image)
 

@@ -1,27 +1,52 @@
 """The training objective."""
 
+from dataclasses import replace
+
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dcae_core.batch import Batch
-from dcae_core.config import LossConfig
+from dcae_core.config import DepthNorm, LossConfig
+from dcae_core.data.colours import LUMA
+from dcae_core.layers.warp import warp
 from dcae_core.methods.base import Method
 
+_PHOTOMETRIC_STRIDES = (2, 4, 8, 16, 32)
 
-def depth_loss(depth_m: Tensor, target_m: Tensor, norm: int) -> Tensor:
-    """Mean of |depth - target|^norm over each sample's target points, then over samples.
 
-    Averaging sample by sample makes the gradient the same however the batch is split among workers.
-    A sample without points adds 0.
-    """
-    valid = target_m > 0
-    errors = ((depth_m - target_m) * valid).abs().pow(norm)
-    return (errors.sum((1, 2, 3)) / valid.sum((1, 2, 3)).clamp_min(1)).mean()
+def depth_errors(depth_m: Tensor, target_m: Tensor, norm: DepthNorm) -> Tensor:
+    """At each pixel, and 0 where there is no target."""
+    error_m = (depth_m - target_m) * (target_m > 0)
+    if norm == "huber":
+        return F.smooth_l1_loss(error_m, torch.zeros_like(error_m), reduction="none")
+    return error_m.abs() + error_m.square() if norm == "1+2" else error_m.abs().pow(norm)
 
 
 def smoothness_loss(depth_m: Tensor) -> Tensor:
     """Mean over inner pixels of |2D - D(left) - D(right)| + |2D - D(above) - D(below)|."""
     across, down = depth_m[..., 1:-1, :].diff(n=2, dim=3), depth_m[..., 1:-1].diff(n=2, dim=2)
     return (across.abs() + down.abs()).mean()
+
+
+def photometric_loss(
+    depth_m: Tensor, image: Tensor, neighbour: Tensor, projection: Tensor, allowed: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The sum over strides s of P_s / s, and the share of the pixels that count in it at stride 2.
+
+    P_s is the mean of |image - warped neighbour|, summed over the colours in 0-255, on maps averaged down s
+    times. A pixel counts if it lands in the neighbour, by the share of it that is `allowed`.
+    """
+    maps = [depth_m, image.float(), neighbour.float(), allowed.float()]
+    terms, shares = [], []
+    for stride in (stride for stride in _PHOTOMETRIC_STRIDES if stride <= min(depth_m.shape[2:])):
+        maps = [F.avg_pool2d(each, 2) for each in maps]
+        warped, inside = warp(maps[2], maps[0], projection, stride)
+        weights = maps[3] * inside
+        errors = (warped - maps[1]).abs() * weights
+        terms.append((errors.sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp_min(1)).mean() / stride)
+        shares.append(weights.mean())
+    return torch.stack(terms).sum(), shares[0]
 
 
 class Objective(nn.Module):
@@ -31,9 +56,29 @@ class Objective(nn.Module):
         super().__init__()
         self.method, self.config = method, config
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        prediction = self.method(batch.sparse_m, batch.image if self.method.config.inference_image else None)
-        terms = {"depth": depth_loss(prediction.depth_m, batch.target_m, self.config.depth_norm)}
-        if self.config.smoothness_weight:
-            terms["smoothness"] = self.config.smoothness_weight * smoothness_loss(prediction.depth_m)
-        return terms | self.method.extra_losses(prediction, batch)
+    def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The weighted terms to sum, and further values for the curve."""
+        config, own = self.config, self.as_method_reads(batch)
+        prediction = self.method(own.sparse_m, own.image if self.method.config.inference_image else None)
+        depth_m, watched = prediction.depth_m, {}
+        terms = {"depth": batch.mean_on_target(depth_errors(depth_m, batch.target_m, config.depth_norm))}
+        if config.smoothness_weight:
+            terms["smoothness"] = config.smoothness_weight * smoothness_loss(depth_m)
+        if batch.neighbours is not None and batch.image is not None:
+            seen = batch.neighbours
+            allowed = (batch.target_m == 0) & batch.image.any(
+                1, keepdim=True
+            )  # Turning leaves black corners.
+            loss, share = photometric_loss(depth_m, batch.image, seen.image, seen.projection, allowed)
+            terms["photometric"] = config.photometric_weight * loss
+            watched = {"photometric/valid_share": share, "photometric/pose_failures": seen.failures.mean()}
+        return terms | self.method.extra_losses(prediction, own), watched
+
+    def as_method_reads(self, batch: Batch) -> Batch:
+        """A photometric loss has colours loaded, also for a method that takes grey."""
+        if batch.image is None or batch.image.shape[1] == 1 or self.method.config.training_image != "grey":
+            return batch
+        red, green, blue = (
+            weight * colour for weight, colour in zip(LUMA, batch.image.split(1, 1), strict=True)
+        )
+        return replace(batch, image=(red + green + blue).round().byte())

@@ -1,12 +1,15 @@
 """Named starting points. A registered method without a preset is named by its registry entry."""
 
 from collections.abc import Callable
+from typing import Any
 
 from dcae_core.config import RunConfig
 from dcae_core.errors import unknown
 from dcae_core.methods import METHODS
 from dcae_core.methods.autoencoder import AutoEncoderConfig
-from dcae_core.methods.ip_basic import IpBasicConfig
+
+_SUPERVISED: dict[str, Any] = {"data.target": "truth"}
+_NARROW: dict[str, Any] = {"method.narrowing": 4, "optimizer.freeze_norms_at": 0.3}
 
 
 def dcae_paper() -> RunConfig:
@@ -32,14 +35,71 @@ def dcae() -> RunConfig:
     )
 
 
+def s2d() -> RunConfig:
+    """Sparse-to-Dense on ground truth. Its rate is for a million steps, and would not get far in 800."""
+    changes = {"loss.depth_norm": 2, "data.colour_jitter": 0.1, "optimizer.learning_rate": 1e-5}
+    return _preset("s2d", _SUPERVISED | changes, _NARROW | {"optimizer.learning_rate": 1e-3})
+
+
+def s2d_self() -> RunConfig:
+    """Self-supervised: the input points, a neighbouring frame's image, and smoothness."""
+    return s2d().changed(
+        {"data.target": "points", "loss.photometric_weight": 0.1, "loss.smoothness_weight": 0.1}
+    )
+
+
+def nlspn() -> RunConfig:
+    changes = {"loss.depth_norm": "1+2", "data.rotation_deg": 5, "data.zoom": 1.5, "data.colour_jitter": 0.4}
+    return _preset("nlspn", _SUPERVISED | changes, _NARROW)
+
+
+def nlspn_nyu() -> RunConfig:
+    return nlspn().changed({"data.drawn_points": 500})
+
+
+def cspn() -> RunConfig:
+    return _preset("cspn", _SUPERVISED | {"optimizer.weight_decay": 1e-4}, _NARROW)
+
+
+def ir() -> RunConfig:
+    """Label-free, as the auto-encoder paper retrained it to be its rival."""
+    return _preset("ir", {"loss.depth_norm": 2}, {"method.narrowing": 2})
+
+
+def ir_supervised() -> RunConfig:
+    return ir().changed(_SUPERVISED)
+
+
+def sparse_convs() -> RunConfig:
+    return _preset("sparse-convs", _SUPERVISED | {"loss.depth_norm": 2})
+
+
+def nconv() -> RunConfig:
+    return _preset("nconv", _SUPERVISED | {"loss.depth_norm": "huber", "optimizer.learning_rate": 0.01})
+
+
 def ip_basic_multiscale() -> RunConfig:
-    return RunConfig(method=IpBasicConfig(form="multiscale", blur="bilateral"))
+    return _preset("ip-basic", {"method.form": "multiscale", "method.blur": "bilateral"})
+
+
+def _preset(method: str, changes: dict[str, Any], for_cpu: dict[str, Any] | None = None) -> RunConfig:
+    config = RunConfig.parsed({"method": {"name": method}}).changed(changes)
+    return config.model_copy(update={"for_cpu": tuple((for_cpu or {}).items())})
 
 
 _PRESETS: dict[str, Callable[[], RunConfig]] = {
+    "cspn": cspn,
     "dcae": dcae,
     "dcae-paper": dcae_paper,
     "ip-basic-multiscale": ip_basic_multiscale,
+    "ir": ir,
+    "ir-supervised": ir_supervised,
+    "nconv": nconv,
+    "nlspn": nlspn,
+    "nlspn-nyu": nlspn_nyu,
+    "s2d": s2d,
+    "s2d-self": s2d_self,
+    "sparse-convs": sparse_convs,
 }
 
 
@@ -52,4 +112,4 @@ def named(name: str) -> RunConfig:
         return _PRESETS[name]()
     if name not in METHODS:
         raise unknown("method", name, names())
-    return RunConfig.parsed({"method": {"name": name}})
+    return _preset(name, {})

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from dcae_core import hardware, methods
+from dcae_core import hardware, imagenet, methods
 from dcae_core.batch import Batch
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import RunConfig
@@ -22,10 +23,16 @@ from dcae_core.metrics import CurvePoint, mean_scores
 from dcae_core.workers import Workers
 
 
-def initial_method(config: RunConfig, device: torch.device) -> Method:
-    """The method before training. One seed gives one set of weights, on any device."""
+def initial_method(config: RunConfig, device: torch.device, pretrained: Path | None = None) -> Method:
+    """The method before training. One seed gives one set of weights, on any device.
+
+    `pretrained` is a copy of the ImageNet weights that the config names, for a worker without them.
+    """
     torch.manual_seed(config.seed)
-    return hardware.placed(methods.build(config.method), device)
+    method = methods.build(config.method)
+    if name := config.method.imagenet_weights:
+        method.load_imagenet(imagenet.read(pretrained or imagenet.locate(name)))
+    return hardware.placed(method, device)
 
 
 class Trainer:
@@ -42,15 +49,20 @@ class Trainer:
         validation: FrameSource,
         workers: Workers,
         loaders: int = 0,
+        pretrained: Path | None = None,
     ) -> None:
         self.config, self.workers = config, workers
-        self.method = initial_method(config, workers.device)
+        self.method = initial_method(config, workers.device, pretrained)
         self.step = 0
         self.curve: list[CurvePoint] = []
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
         self._train, self._validation, self._loaders = train, validation, loaders
-        self._objective = workers.synchronised(Objective(self.method, config.loss))
-        self._optimizer = torch.optim.Adam(self.method.parameters(), fused=True)
+        self._objective = Objective(self.method, config.loss)
+        self._synchronised = workers.synchronised(self._objective)
+        self._norms = [layer for layer in self.method.modules() if isinstance(layer, nn.BatchNorm2d)]
+        self._optimizer = torch.optim.Adam(
+            self.method.parameters(), weight_decay=config.optimizer.weight_decay, fused=True
+        )
 
     def run(self, until: int | None = None) -> Iterator[int]:
         """Train to the budget's end, or to `until`, which must be a step with a validation.
@@ -114,14 +126,16 @@ class Trainer:
         )
 
         self.method.train()
+        for norm in self._norms:
+            norm.train(self.step < settings.freeze_norms_at * steps)
         with torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16):
-            terms: dict[str, Tensor] = self._objective(batch)
+            terms, watched = self._synchronised(batch)
         self._optimizer.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         torch.nn.utils.clip_grad_norm_(self.method.parameters(), settings.max_gradient_norm, foreach=True)
         self._optimizer.step()
         self.step += 1
-        return {name: term.detach() for name, term in terms.items()}
+        return {f"loss/{name}": term.detach() for name, term in terms.items()} | watched
 
     def _record_losses(self, recent: list[dict[str, Tensor]]) -> None:
         # Losses stay on the device between pauses, because reading one waits for the GPU.
@@ -131,7 +145,7 @@ class Trainer:
         weights = torch.nn.utils.get_total_norm(self.method.parameters()).item()
         if not math.isfinite(weights + sum(means.values())):
             raise Diverged(f"The loss or the weights stopped being finite by step {self.step}.")
-        self.curve += [CurvePoint(self.step, f"loss/{name}", value) for name, value in means.items()]
+        self.curve += [CurvePoint(self.step, *named) for named in means.items()]
 
     def _record_validation(self, batch: Batch) -> None:
         total = len(self._validation)
@@ -143,4 +157,5 @@ class Trainer:
         self.curve.append(CurvePoint(self.step, "curve/rmse_mm", scores.rmse_mm))
         self.curve.append(CurvePoint(self.step, "curve/mae_mm", scores.mae_mm))
         with torch.no_grad():
-            self.curve += [CurvePoint(self.step, *named) for named in self.method.diagnostics(batch).items()]
+            diagnostics = self.method.diagnostics(self._objective.as_method_reads(batch))
+        self.curve += [CurvePoint(self.step, *named) for named in diagnostics.items()]

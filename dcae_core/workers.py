@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
 Item = TypeVar("Item")
 
@@ -30,5 +30,47 @@ class Workers:
         return items
 
     def synchronised(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the workers."""
-        return module if self.count == 1 else nn.parallel.DistributedDataParallel(module)
+        """The module, with its gradients and its batch norms taken over all the workers."""
+        if self.count == 1:
+            return module
+        for parent in list(module.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.BatchNorm2d and child.affine and child.track_running_stats:
+                    shared = _SharedNorm(child.num_features, child.eps, child.momentum, device=self.device)
+                    shared.load_state_dict(child.state_dict())
+                    setattr(parent, name, shared)
+        return nn.parallel.DistributedDataParallel(module)
+
+
+class _Mean(torch.autograd.Function):
+    """Over the workers."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        values = values / distributed.get_world_size()
+        distributed.all_reduce(values)
+        return values
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Tensor:
+        return _Mean.apply(*gradients)
+
+
+class _SharedNorm(nn.BatchNorm2d):
+    """Batch norm over the workers' equal shares of a batch. PyTorch's own runs only on GPUs."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(maps)
+        variance, mean = (moment.double() for moment in torch.var_mean(maps.float(), (0, 2, 3), correction=0))
+        mean, square = _Mean.apply(torch.stack([mean, variance + mean**2]))
+        mean, variance = mean.float(), (square - mean**2).float()
+        with torch.no_grad():
+            count, rate = maps[:, 0].numel() * distributed.get_world_size(), self.momentum or 0
+            self.running_mean.lerp_(mean, rate)
+            self.running_var.lerp_(variance * count / (count - 1), rate)
+        gain = self.weight * (variance + self.eps).rsqrt()
+        return (self.bias - mean * gain)[:, None, None].addcmul(maps, gain[:, None, None]).to(maps.dtype)

@@ -1,4 +1,4 @@
-"""Running the product as its users do."""
+"""Running the product as its users do, and small inputs for its parts."""
 
 import re
 import subprocess
@@ -6,9 +6,12 @@ import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import torch
 
+from dcae_core.batch import Batch
 from dcae_platform.tracking import tracking_uri
 
+CPU = torch.device("cpu")
 CHECKOUT = Path(__file__).parents[1]
 SAMPLE = CHECKOUT.parent / "shared" / "data" / "kitti"
 SWEEP = CHECKOUT / "sweeps" / "guidance_position.py"
@@ -60,3 +63,11 @@ def files_of(root, role):
 def examples(page):
     """The Python blocks of a page of the docs."""
     return re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs" / page).read_text(), re.DOTALL)
+
+
+def batch_of(height=48, width=64, density=0.08, colours=1):
+    generator = torch.Generator().manual_seed(0)
+    slope_m = torch.linspace(40, 5, height)[:, None].expand(2, 1, height, width)
+    sparse_m = slope_m * (torch.rand(slope_m.shape, generator=generator) < density)
+    image = torch.randint(256, (2, colours, height, width), generator=generator, dtype=torch.uint8)
+    return Batch(sparse_m, sparse_m, image, torch.ones(2, 4))

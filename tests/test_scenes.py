@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from dcae_core.data.crops import Crop
 from dcae_core.layers.warp import warp
 from dcae_storage.scenes.sensors import Camera, photograph, scan
 from dcae_storage.scenes.street import GROUND_Y, build_street
@@ -34,12 +35,15 @@ def test_consecutive_frames_agree_under_the_true_motion(scene):
     street, image, depth_m = scene
     later, _ = photograph(street, CAMERA, np.array([0, 0, 1.2], np.float32))
     here, there = (torch.tensor(pixels).permute(2, 0, 1)[None].float() for pixels in (image, later))
-    intrinsics = torch.tensor([[CAMERA.focal, CAMERA.focal, CAMERA.cx, CAMERA.cy]])
-    pose = torch.eye(3, 4)[None]
-    pose[0, 2, 3] = -1.2
+    intrinsics, whole = (
+        np.array([CAMERA.focal, CAMERA.focal, CAMERA.cx, CAMERA.cy]),
+        Crop(0, 0, *depth_m.shape),
+    )
+    pose = np.column_stack([np.eye(3), (0, 0, -1.2)])
+    projection = torch.tensor(whole.projection(intrinsics, pose, whole)).float()[None]
 
     def error(scale):
-        warped = warp(there, torch.tensor(depth_m)[None, None] * scale, intrinsics, pose)
+        warped, _ = warp(there, torch.tensor(depth_m)[None, None] * scale, projection)
         return (warped - here)[..., 130:280, 200:1000].abs().mean()
 
     assert error(1) < 0.5 * error(1.5)

@@ -23,7 +23,8 @@ def sweep(name, out, *flags):
 
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_every_variant_trains_to_weights_of_its_own(name, streets):
-    small = {"method.width": 4, "budget.steps": 2, "budget.batch_size": 1, "budget.validations": 0}
+    small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0}
+    small |= {"method.width": 4} if STUDIES[name].base.method.name == "autoencoder" else {}
     study, data, seen = STUDIES[name].configured("smoke", small), Data.open(streets), set()
     configs = {run.config.training() for run in study.expand(1) if not run.reference}
     for config in configs:
@@ -46,7 +47,7 @@ def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
     trials = [run for run in study.expand(3) if not run.reference]
     sizes = [f"\n{len(trials)} trials", f"\n{len({run.config.training() for run in trials})} models"]
     assert any(size in SWEEP.with_stem(name).read_text() for size in sizes)
-    assert any(
+    assert name == "compare_methods" or any(
         run.variant in study.published.rmse_mm and study.published.at.items() <= run.factors.items()
         for run in trials
     )

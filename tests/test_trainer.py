@@ -17,9 +17,9 @@ ALONE = Workers(torch.device("cpu"))
 
 
 def trainer_for(root, name="dcae", cache=True, loaders=0, **changes):
-    config = (
-        presets.named(name).with_budget("smoke").changed({"method.width": 8, "budget.steps": 6} | changes)
-    )
+    config = presets.named(name).with_budget("smoke")
+    config = config.changed({"budget.steps": 6} | ({"method.width": 8} if "dcae" in name else {}))
+    config = config.changed(changes)
     data = Data.open(root)
     frames = [split(config, build_cache=cache) for split in (data.training, data.validation)]
     return Trainer(config, *frames, ALONE, loaders)
@@ -30,7 +30,7 @@ def trained(trainer):
     return torch.cat([parameter.flatten() for parameter in trainer.method.parameters()])
 
 
-@pytest.mark.parametrize("name", ["dcae", "dcae-paper"])
+@pytest.mark.parametrize("name", ["dcae", "dcae-paper", "s2d-self", "nlspn"])
 def test_a_resumed_run_equals_an_undisturbed_one(streets, tmp_path, name):
     whole, first, second = (trainer_for(streets, name) for _ in range(3))
     for step in first.run():
@@ -49,11 +49,12 @@ def test_the_seed_alone_decides_the_result(own_streets):
     assert not torch.equal(trained(trainer_for(own_streets, seed=1)), uncached)
 
 
-def test_ground_truth_has_no_part_in_training(own_streets):
-    with_truth = trained(trainer_for(own_streets))
+@pytest.mark.parametrize("name", ["dcae", "s2d-self"])
+def test_ground_truth_has_no_part_in_label_free_training(own_streets, name):
+    with_truth = trained(trainer_for(own_streets, name))
     for path in files_of(own_streets, "groundtruth"):
         path.unlink()
-    assert torch.equal(trained(trainer_for(own_streets, **{"budget.validations": 0})), with_truth)
+    assert torch.equal(trained(trainer_for(own_streets, name, **{"budget.validations": 0})), with_truth)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -1,19 +1,27 @@
 """Training batches of random crops."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from dcae_core.batch import Batch
+from dcae_core.batch import Batch, Neighbours
 from dcae_core.config import RunConfig
-from dcae_core.data import geometry
+from dcae_core.data import colours
+from dcae_core.data.crops import Crop
 from dcae_core.data.points import see_through
-from dcae_core.data.source import ALL, FrameSource
+from dcae_core.data.source import ALL, FrameSource, MovingFrames
 from dcae_core.layers.guidance import TYPICAL_GREY
+from dcae_core.layers.stems import TYPICAL_M
 
-_ORDER, _CROPS = 0, 1  # Separate random streams
+# Separate random streams, so that variants which differ in one of these share the others.
+_ORDER, _CROPS, _TURNS, _COLOURS, _NEIGHBOURS = range(5)
+
+Sample = dict[str, np.ndarray]
 
 
 class TrainingBatches(Dataset[Batch]):
@@ -25,57 +33,127 @@ class TrainingBatches(Dataset[Batch]):
 
     def __init__(self, frames: FrameSource, config: RunConfig, slots: Sequence[int]) -> None:
         self._frames, self._config, self._slots = frames, config, slots
-        smallest = np.min([frames.size(index) for index in range(len(frames))], axis=0)
-        self._size = np.minimum(smallest, (config.budget.crop_height, config.budget.crop_width)).tolist()
+        self._smallest = np.min([frames.size(index) for index in range(len(frames))], axis=0)
+        self._size = np.minimum(self._smallest, (config.budget.crop_height, config.budget.crop_width))
         self._epoch, self._order = -1, np.empty(0, int)
 
     def __getitem__(self, step: int) -> Batch:
-        first = step * self._config.budget.batch_size
-        sparse, target, image, intrinsics = zip(
-            *(self._sample(first + slot) for slot in self._slots), strict=True
-        )
+        budget = self._config.budget
+        samples = [self._sample(step * budget.batch_size + slot) for slot in self._slots]
+        fields = {name: torch.from_numpy(np.stack([each[name] for each in samples])) for name in samples[0]}
+        images = {name: fields[name].permute(0, 3, 1, 2) for name in ("image", "neighbour") if name in fields}
+        neighbours = None
+        if "neighbour" in images:
+            neighbours = Neighbours(images["neighbour"], fields["projection"], fields["failures"])
         return Batch(
-            sparse_m=torch.from_numpy(np.stack(sparse))[:, None],
-            target_m=torch.from_numpy(np.stack(target))[:, None],
-            image=None if image[0] is None else torch.from_numpy(np.stack(image)).permute(0, 3, 1, 2),
-            intrinsics=torch.from_numpy(np.stack(intrinsics)).float(),
+            sparse_m=fields["sparse_m"][:, None],
+            target_m=fields["target_m"][:, None],
+            image=images.get("image"),
+            intrinsics=fields["intrinsics"].float(),
+            neighbours=neighbours,
+            progress=step / budget.steps,
         )
+
+    def _random(self, stream: int, position: int) -> np.random.Generator:
+        return np.random.default_rng([self._config.seed, stream, position])
 
     def _frame(self, position: int) -> int:
         """Each pass over the data takes every frame once, in an order of its own."""
         epoch, place = divmod(position, len(self._frames))
         if epoch != self._epoch:
-            rng = np.random.default_rng([self._config.seed, _ORDER, epoch])
-            self._epoch, self._order = epoch, rng.permutation(len(self._frames))
+            self._epoch, self._order = epoch, self._random(_ORDER, epoch).permutation(len(self._frames))
         return int(self._order[place])
 
-    def _sample(self, position: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
-        settings, index, (height, width) = self._config.data, self._frame(position), self._size
-        rng = np.random.default_rng([self._config.seed, _CROPS, position])
-        frame_height, frame_width = self._frames.size(index)
+    def _sample(self, position: int) -> Sample:
+        settings, index, rng = self._config.data, self._frame(position), self._random(_CROPS, position)
+        crop = self._crop(index, rng)
+        if settings.zoom > 1 or settings.rotation_deg:
+            crop = self._turned(crop, self._random(_TURNS, position))
+        sample = self._depths(index, crop, rng)
+        sample["intrinsics"] = crop.intrinsics(self._frames.intrinsics(index))
+        if self._config.training_image:
+            sample["image"] = self._image(index, crop)
+        if self._config.loss.photometric_weight:
+            sample |= self._neighbour(index, crop, sample["sparse_m"], self._random(_NEIGHBOURS, position))
+        if settings.colour_jitter and "image" in sample:
+            factors = 1 + settings.colour_jitter * self._random(_COLOURS, position).uniform(-1, 1, 3)
+            matrix = colours.jitter_matrix(sample["image"], *factors)
+            for name in sample.keys() & {"image", "neighbour"}:
+                sample[name] = colours.recoloured(sample[name], matrix)
+        return sample
+
+    def _crop(self, index: int, rng: np.random.Generator) -> Crop:
+        (height, width), (frame_height, frame_width) = self._size.tolist(), self._frames.size(index)
         left = int(rng.integers(frame_width - width + 1))
-        columns = slice(left, left + width)
-        strip_m = self._frames.sparse_m(index, ALL, columns)
+        strip_m = self._frames.sparse_m(index, ALL, slice(left, left + width))
         # Above the LiDAR's top beam there is nothing to learn from. A tall crop thus keeps to the bottom.
         lowest = frame_height - height
         top = int(rng.integers(min(int(strip_m.any(axis=1).argmax()), lowest), lowest + 1))
-        sparse_m, image = strip_m[top : top + height], self._image(index, top, left)
-        intrinsics = geometry.cropped(self._frames.intrinsics(index), top, left)
+        return Crop(top, left, height, width, flip=rng.random() < 0.5 and self._config.data.flip)
 
-        if rng.random() < 0.5 and settings.flip:
-            sparse_m, intrinsics = sparse_m[:, ::-1], geometry.flipped(intrinsics, width)
-            image = None if image is None else image[:, ::-1]
-        target_m = np.where(see_through(sparse_m), 0, sparse_m) if settings.drop_see_through else sparse_m
+    def _turned(self, crop: Crop, rng: np.random.Generator) -> Crop:
+        settings = self._config.data
+        scale, angle_deg = rng.uniform(1, settings.zoom), settings.rotation_deg * rng.uniform(-1, 1)
+        # Enlarged, it shows a part of its window, which may lie anywhere in that.
+        down, right = self._size * (1 - 1 / scale) * rng.uniform(-0.5, 0.5, 2)
+        return replace(crop, top=crop.top + down, left=crop.left + right, scale=scale, angle_deg=angle_deg)
+
+    def _depths(self, index: int, crop: Crop, rng: np.random.Generator) -> Sample:
+        settings, size = self._config.data, self._frames.size(index)
+        target_m = sparse_m = crop.cut(partial(self._frames.sparse_m, index), size) / crop.scale
+        if settings.target == "truth":
+            target_m = crop.cut(partial(self._frames.truth_m, index), size) / crop.scale
+        elif settings.target == "none":
+            target_m = np.zeros_like(sparse_m)
+        elif settings.drop_see_through:
+            target_m = np.where(see_through(sparse_m), 0, sparse_m)
+        if settings.drawn_points:
+            known = np.flatnonzero(target_m)
+            count = min(round(settings.drawn_points * target_m.size / np.prod(size)), len(known))
+            drawn, sparse_m = rng.choice(known, count, replace=False), np.zeros_like(target_m)
+            sparse_m.flat[drawn] = target_m.flat[drawn]
         if settings.hidden_share:
             hidden = rng.random(sparse_m.shape, np.float32) < settings.hidden_share
-            sparse_m, target_m = sparse_m * ~hidden, target_m * hidden
-        return sparse_m, target_m, image, intrinsics
+            sparse_m = sparse_m * ~hidden
+            target_m = target_m * hidden if settings.target == "points" else target_m
+        return {"sparse_m": sparse_m, "target_m": target_m}
 
-    def _image(self, index: int, top: int, left: int) -> np.ndarray | None:
-        kind, (height, width) = self._config.data.image, self._size
+    def _image(self, index: int, crop: Crop) -> np.ndarray:
+        kind = self._config.data.image
         if kind == "other":
             # Frames are in the order of their drives, so the farthest one is the least likely to be alike.
             index = (index + len(self._frames) // 2) % len(self._frames)
-            top, left = np.minimum((top, left), np.subtract(self._frames.size(index), self._size))
-        image = self._frames.image(index, slice(top, top + height), slice(left, left + width))
-        return np.full_like(image, TYPICAL_GREY) if image is not None and kind == "constant" else image
+            top, left = np.minimum((crop.top, crop.left), self._frames.size(index) - self._size)
+            crop = replace(crop, top=top, left=left)
+        image = self._pixels(index, crop)
+        return np.full_like(image, TYPICAL_GREY) if kind == "constant" else image
+
+    def _neighbour(self, index: int, crop: Crop, sparse_m: np.ndarray, rng: np.random.Generator) -> Sample:
+        """A window of twice the crop's size on a nearby frame, around where the crop lands in that."""
+        motion, size = (
+            cast(MovingFrames, self._frames).motion(index),
+            np.minimum(self._smallest, 2 * self._size),
+        )
+        window, other, projection = Crop(0, 0, *size.tolist()), index, np.zeros((3, 4))
+        if motion.poses:
+            other, intrinsics = (
+                list(motion.poses)[rng.integers(len(motion.poses))],
+                self._frames.intrinsics(index),
+            )
+            depth_m = np.median(sparse_m[sparse_m > 0]) if sparse_m.any() else TYPICAL_M
+            centre = (crop.width / 2, crop.height / 2, 1, 1 / depth_m)
+            x, y, z = crop.projection(intrinsics, motion.poses[other], window) @ centre
+            corner = np.clip(np.array([y, x]) / max(z, 1e-3) - size / 2, 0, self._frames.size(other) - size)
+            window = replace(window, top=int(corner[0]), left=int(corner[1]))
+            projection = crop.projection(intrinsics, motion.poses[other], window)
+        return {
+            "neighbour": self._pixels(other, window),
+            "projection": projection.astype(np.float32),
+            "failures": np.array(motion.failure_share, np.float32),
+        }
+
+    def _pixels(self, index: int, crop: Crop) -> np.ndarray:
+        def read(rows: slice, columns: slice) -> np.ndarray:
+            return cast(np.ndarray, self._frames.image(index, rows, columns))
+
+        return crop.cut(read, self._frames.size(index))

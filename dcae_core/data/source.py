@@ -1,5 +1,6 @@
 """What training and evaluation need from a data set."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -31,3 +32,15 @@ class FrameSource(Protocol):
     def image(self, index: int, rows: slice, columns: slice) -> np.ndarray | None:
         """uint8 (h, w, C), or None if the source was opened without images."""
         ...
+
+
+@dataclass(frozen=True)
+class Motion:
+    """How the camera moved from one frame to those near it in time."""
+
+    poses: dict[int, np.ndarray]  # [R | t] by the other frame's index, where it moved enough to show depth
+    failure_share: float  # Of the frames that were tried
+
+
+class MovingFrames(FrameSource, Protocol):
+    def motion(self, index: int) -> Motion: ...

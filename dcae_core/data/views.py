@@ -12,7 +12,7 @@ from dcae_core.data.source import ALL, FrameSource
 HELD_OUT_SHARE = 0.2
 
 
-class _View:
+class View:
     def __init__(self, frames: FrameSource) -> None:
         self._frames = frames
         self.name, self.size, self.intrinsics = frames.name, frames.size, frames.intrinsics
@@ -27,7 +27,7 @@ class _View:
         return rng.random(self.size(index), np.float32)
 
 
-class Thinned(_View):
+class Thinned(View):
     """As a sensor with fewer beams, or fewer returns, would have seen them."""
 
     def __init__(self, frames: FrameSource, config: EvaluationConfig) -> None:
@@ -43,7 +43,7 @@ class Thinned(_View):
         return sparse_m[rows, columns]
 
 
-class HeldOutPoints(_View):
+class HeldOutPoints(View):
     """Scoring without labels: a fifth of the points leave the input and serve as the truth.
 
     See-through points are left out of that truth, or reproducing the LiDAR's faults would score well.

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 _SLOPE = 0.1
 
 
-def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
-    layer = nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+def convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Sequential:
+    layer = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2)
     nn.init.kaiming_normal_(layer.weight, _SLOPE)
     nn.init.zeros_(layer.get_parameter("bias"))
     return nn.Sequential(layer, nn.LeakyReLU(_SLOPE, inplace=True))

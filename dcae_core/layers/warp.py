@@ -5,20 +5,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def warp(other: Tensor, depth_m: Tensor, intrinsics: Tensor, pose: Tensor) -> Tensor:
-    """Sample `other` (B, C, H, W) where each pixel of this camera lands in it; 0 outside.
+def warp(other: Tensor, depth_m: Tensor, projection: Tensor, stride: int = 1) -> tuple[Tensor, Tensor]:
+    """Sample `other` (B, C, h, w) where each pixel of (B, 1, H, W) lands in it, and mask those that do.
 
-    With depth D (B, 1, H, W), intrinsics (B, 4) and pose [R | t] (B, 3, 4) from this camera to the other:
-    X' = R D ((u - cx) / fx, (v - cy) / fy, 1) + t, and (u', v') = (fx X'/Z' + cx, fy Y'/Z' + cy).
+    Pixel (u, v) with depth D lands at (x / z, y / z), where (x, y, z) = projection (u D, v D, D, 1). Both
+    maps may be averaged down by `stride`, while the projection (B, 3, 4) stays that of the full size.
     """
-    height, width = depth_m.shape[2:]
-    fx, fy, cx, cy = intrinsics[:, :, None, None].unbind(1)
-    u = torch.arange(width, device=depth_m.device)
-    v = torch.arange(height, device=depth_m.device)[:, None]
-    z = depth_m[:, 0]
-    points = torch.stack([z * (u - cx) / fx, z * (v - cy) / fy, z, torch.ones_like(z)], dim=1)
+    v, u = (stride * (torch.arange(size, device=depth_m.device) + 0.5) - 0.5 for size in depth_m.shape[2:])
     # Not a matrix product, which autocast would round to 8 bits.
-    x, y, z = (pose[..., None, None] * points[:, None]).sum(2).unbind(1)
-    z = z.clamp_min(1e-3)
-    grid = torch.stack([(fx * x / z + cx) / (width - 1), (fy * y / z + cy) / (height - 1)], dim=-1)
-    return F.grid_sample(other, 2 * grid - 1, align_corners=True)
+    by_u, by_v, by_depth, shift = projection[..., None, None].unbind(2)
+    x, y, z = ((by_u * u + by_v * v[:, None] + by_depth) * depth_m + shift).unbind(1)
+    ahead, z = z > 1e-3, z.clamp_min(1e-3)
+    height, width = other.shape[2:]
+    across, down = ((2 * at / z + 1) / (stride * size) - 1 for at, size in ((x, width), (y, height)))
+    inside = ahead & (across.abs() <= 1) & (down.abs() <= 1)
+    grid = torch.stack([across, down], dim=-1)
+    return F.grid_sample(other, grid, padding_mode="border", align_corners=False), inside[:, None]

@@ -5,13 +5,29 @@ from typing import TypeVar
 from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.autoencoder import AutoEncoder
 from dcae_core.methods.base import Method, MethodConfig
+from dcae_core.methods.cspn import Cspn
 from dcae_core.methods.fill import Fill
+from dcae_core.methods.image_reconstruction import ImageReconstruction
+from dcae_core.methods.interpolation import Bilateral, NadarayaWatson, Nearest
 from dcae_core.methods.ip_basic import IpBasic
+from dcae_core.methods.nconv import Nconv
+from dcae_core.methods.nlspn import Nlspn
+from dcae_core.methods.sparse_convs import SparseConvs
+from dcae_core.methods.sparse_to_dense import SparseToDense
 
 METHODS: dict[str, type[Method]] = {
     "autoencoder": AutoEncoder,
+    "bilateral": Bilateral,
+    "cspn": Cspn,
     "fill": Fill,
     "ip-basic": IpBasic,
+    "ir": ImageReconstruction,
+    "nadaraya-watson": NadarayaWatson,
+    "nconv": Nconv,
+    "nearest": Nearest,
+    "nlspn": Nlspn,
+    "s2d": SparseToDense,
+    "sparse-convs": SparseConvs,
 }
 BUILT_IN = frozenset(METHODS)
 

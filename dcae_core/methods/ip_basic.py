@@ -7,11 +7,9 @@ from typing import ClassVar, Literal
 
 import cv2
 import numpy as np
-import torch
 from torch import Tensor
 
-from dcae_core.batch import Prediction
-from dcae_core.methods.base import Method, MethodConfig
+from dcae_core.methods.base import FrameByFrame, MethodConfig
 
 _VALID = 0.1
 _LIMIT_M = 100.0
@@ -28,19 +26,15 @@ class IpBasicConfig(MethodConfig):
     blur: Literal["gaussian", "bilateral"] = "gaussian"
 
 
-class IpBasic(Method):
+class IpBasic(FrameByFrame):
     Config = IpBasicConfig
     config: IpBasicConfig
 
-    def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
-        frames = [self._complete(frame) for frame in sparse_m[:, 0].cpu().numpy()]
-        return Prediction(torch.from_numpy(np.stack(frames))[:, None].to(sparse_m.device))
-
-    def _complete(self, depth_m: np.ndarray) -> np.ndarray:
+    def complete(self, sparse_m: np.ndarray, image: Tensor | None) -> np.ndarray:
         # A fixed limit would lose the returns beyond it.
-        limit_m = max(_LIMIT_M, float(depth_m.max()) + 1)
-        near = np.where(depth_m > _VALID, limit_m - depth_m, 0)
-        near = self._fast(near) if self.config.form == "fast" else self._multiscale(near, depth_m)
+        limit_m = max(_LIMIT_M, float(sparse_m.max()) + 1)
+        near = np.where(sparse_m > _VALID, limit_m - sparse_m, 0)
+        near = self._fast(near) if self.config.form == "fast" else self._multiscale(near, sparse_m)
         return np.where(near > _VALID, limit_m - near, 0)
 
     def _fast(self, near: np.ndarray) -> np.ndarray:

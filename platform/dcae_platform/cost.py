@@ -8,7 +8,7 @@ import torch
 
 from dcae_core import hardware
 from dcae_core.config import RunConfig
-from dcae_core.evaluator import score
+from dcae_core.evaluator import TIMED_RUNS, score
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.console import duration
@@ -33,16 +33,20 @@ def estimate_cost(configs: Sequence[RunConfig], data: Data) -> Cost:
     """The time of one worker, which has this machine's GPU, or one of its cores."""
     device = hardware.device(gpu=torch.cuda.is_available())
     hardware.tune_process(1)
-    trained = [config for config in configs if config.trains and not config.borrows_model]
+    by_method: dict[str, list[RunConfig]] = {}
+    for config in configs:
+        by_method.setdefault(config.method.name, []).append(config)
+    return Cost(sum(_seconds(alike, data, device) for alike in by_method.values()), hardware.describe(device))
+
+
+def _seconds(configs: Sequence[RunConfig], data: Data, device: torch.device) -> float:
+    trained = [config for config in configs if config.trains_here]
     timed = [trained[at] for at in spread(len(trained), _TIMED_CONFIGS)]
     step_s = sum(_step_s(config, data, device) for config in timed) / max(len(timed), 1)
     scored = next((config for config in configs if config.trains), configs[0])
-    frames = len(configs) * (data.label(scored).scored_frames + 1)
+    frames = len(configs) * (data.label(scored).scored_frames + TIMED_RUNS)
     frames += sum(config.budget.validations * config.budget.curve_frames for config in trained)
-    seconds = step_s * sum(config.budget.steps for config in trained) + frames * _frame_s(
-        scored, data, device
-    )
-    return Cost(seconds, hardware.describe(device))
+    return step_s * sum(config.budget.steps for config in trained) + frames * _frame_s(scored, data, device)
 
 
 def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
@@ -55,7 +59,7 @@ def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
     batch, times_s = next(iter(trainer.batches(1))).to(device), []
     for _ in range(1 + _TIMED_STEPS):
         started = time.perf_counter()
-        trainer.take_step(batch)["depth"].item()  # Reading it waits for a GPU.
+        trainer.take_step(batch)["loss/depth"].item()  # Reading it waits for a GPU.
         times_s.append(time.perf_counter() - started)
     return min(times_s) * (full[0] * full[1] * full[2]) / (tried[0] * tried[1] * tried[2])
 

@@ -1,6 +1,7 @@
 """A checked data set, and which of its frames a run reads."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from dcae_core.config import EvaluationConfig, RunConfig
 from dcae_core.data.source import FrameSource
 from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import unknown
+from dcae_platform.motion import Posed
 from dcae_platform.plan import HELD_OUT, DataLabel
 from dcae_storage import checks, index, scenes
 from dcae_storage.errors import DataError
@@ -29,11 +31,18 @@ _OFFICIAL_FRAMES = {
 _SELECTION_SHARE = 0.05
 
 
+def reading(config: RunConfig) -> Hashable:
+    """Equal for runs that need the same of their data."""
+    photometric = bool(config.loss.photometric_weight)
+    return config.trains, config.trains_here, config.images, config.data.target, photometric
+
+
 @dataclass(frozen=True)
 class Data:
     manifest: Manifest
     split: str  # The split that is scored
     stand_in: Manifest | None = None  # Synthetic frames to train on, where `manifest` has none
+    shared_folder: Path | None = None  # Which every node sees, for what is computed from the frames
 
     @classmethod
     def open(cls, path: Path | None, progress: Progress = SILENT, split: str | None = None) -> "Data":
@@ -102,9 +111,26 @@ class Data:
                 count += lengths[drive]
         return np.isin(drives, chosen)
 
+    def _trained_on(self, config: RunConfig) -> np.ndarray:
+        """Mask of the training frames that such a run reads."""
+        if config.data.target != "truth":
+            return ~self._held_out
+        return ~self._held_out & self._train.rows("train")["truth"].is_valid().to_numpy()
+
+    def left_out(self, config: RunConfig) -> str:
+        """A sentence on the training frames that such a run cannot use; empty if it uses all."""
+        used, total = int(self._trained_on(config).sum()), int((~self._held_out).sum())
+        if not config.trains or used == total:
+            return ""
+        drives = checks.missing_by_drive(self._train.rows("train").filter(~self._held_out), "truth")
+        return (
+            f"Training on ground truth uses {used:,} of {total:,} training frames, and leaves out those that "
+            f"have none: {drives}."
+        )
+
     def label(self, config: RunConfig) -> DataLabel:
         """What a score is a score of."""
-        layout, train = self.manifest.layout, int((~self._held_out).sum())
+        layout, train = self.manifest.layout, int(self._trained_on(config).sum())
         scorable = int(self._held_out.sum()) or len(self.manifest.rows(self.split, "truth"))
         scored = min(scorable, config.budget.validation_frames or scorable)
         whole = scored == _OFFICIAL_FRAMES[layout].get(self.split)
@@ -131,9 +157,28 @@ class Data:
         if config.trains and not len(self._train.rows("train")):
             cure = "Unpack data_depth_velodyne.zip there." if kitti else "Put them in a folder named train."
             raise DataError(f"{root} has no training frames. {cure}")
+        if config.trains and not self._trained_on(config).any():
+            cure = "Unpack data_depth_annotated.zip there, or set data.target=points."
+            raise DataError(
+                f"This run trains on ground truth, and no training frame in {root} has any. {cure}"
+            )
+        if config.trains and config.loss.photometric_weight:
+            if not kitti:
+                raise DataError(f"{root} holds no drives, so it cannot serve a photometric loss.")
+            if drives := checks.missing_by_drive(
+                self._train.rows("train").filter(self._trained_on(config)), "fx"
+            ):
+                raise DataError(
+                    f"A photometric loss needs intrinsics, and train has none for {drives}. "
+                    f"Unpack KITTI raw's calibration in {root}."
+                )
         scored = (self._train, "train") if self.split == HELD_OUT else (self.manifest, self.split)
-        for (manifest, split), image in zip([(self._train, "train"), scored], config.images, strict=True):
-            if image and (drives := checks.missing_by_drive(manifest.rows(split), "image")):
+        read = [
+            ("train", self._train.rows("train").filter(self._trained_on(config))),
+            (scored[1], scored[0].rows(scored[1])),
+        ]
+        for (split, rows), image in zip(read, config.images, strict=True):
+            if image and (drives := checks.missing_by_drive(rows, "image")):
                 source = "KITTI raw ('synced+rectified data')" if kitti else "NYUv2"
                 raise DataError(
                     f"This run needs camera images, and {split} has none for {drives}. Download those drives "
@@ -151,11 +196,12 @@ class Data:
                 )
 
     def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
-        """Opened without ground truth."""
-        planes = _given("sparse", config.method.training_image)
-        return Frames(
+        """Opened without ground truth, unless that is the target."""
+        planes = _given("sparse", "truth" if config.data.target == "truth" else None, config.training_image)
+        frames = Frames(
             self._train, "train", planes, among=~self._held_out, build_cache=build_cache, progress=progress
         )
+        return Posed(frames, self.shared_folder) if config.loss.photometric_weight else frames
 
     def validation(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         _, image = config.images
@@ -189,7 +235,7 @@ class StoredData:
 
     def open(self) -> Data:
         manifest, *stand_in = map(Manifest.read, self.manifests)
-        return Data(manifest, self.split, *stand_in)
+        return Data(manifest, self.split, next(iter(stand_in), None), self.manifests[0].parent)
 
 
 def _given(*planes: PlaneName | None) -> list[PlaneName]:

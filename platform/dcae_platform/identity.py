@@ -11,6 +11,7 @@ import torch
 
 import dcae_core
 import dcae_storage
+from dcae_core import imagenet
 from dcae_core.config import RunConfig
 from dcae_platform import plugins
 from dcae_platform.plan import DataLabel
@@ -22,9 +23,17 @@ def code_digest() -> str:
     digest = hashlib.sha256(torch.__version__.partition("+")[0].encode())
     here = Path(__file__).parent
     packages = [Path(str(package.__file__)).parent for package in (dcae_core, dcae_storage)]
-    for path in [*(path for root in packages for path in sorted(root.rglob("[!.]*.py"))), here / "data.py"]:
+    paths = [path for root in packages for path in sorted(root.rglob("[!.]*.py"))]
+    for path in [*paths, here / "data.py", here / "motion.py"]:
         digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()[:16]
+
+
+@functools.cache
+def weights_digest(name: str) -> str:
+    """Pretrained weights count by their content, whatever they are called."""
+    with imagenet.locate(name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def trial_id(config: RunConfig, data: DataLabel) -> str:
@@ -38,6 +47,8 @@ def study_key(base: RunConfig, crossed: Collection[str], data: DataLabel, **furt
 
 
 def _identity(settings: dict[str, Any], data: DataLabel) -> str:
+    if name := settings.get("method.pretrained"):
+        settings = settings | {"method.pretrained": weights_digest(name)}
     parts = [settings, data.digest, data.split, code_digest()]
     if plugin := plugins.of(settings["method.name"]):
         parts.append(plugin.logic)

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from filelock import FileLock
@@ -23,6 +24,7 @@ class Job:
     build_cache: bool
     model: TrialFolder | None = None  # The trial whose model it scores, if it trains none itself
     until: int | None = None  # The step at which it stops with a checkpoint, for a search to judge it
+    pretrained: Path | None = None  # A copy of its ImageNet weights, where every node sees it
 
     def config(self) -> RunConfig:
         if self.plugin:

@@ -56,11 +56,15 @@ class Cell(BaseModel, frozen=True):
     reference: bool  # Scored for comparison, and not trained
     model_id: str | None = None  # The trial whose model this one scores, if it trains none itself
     sampled: dict[str, Any] = Field(default_factory=dict)  # What a search drew for it
+    section: str = ""  # The part of the table that it stands in, and is compared within
+    supervision: str = ""
+    inputs: str = ""  # At inference
 
     @property
     def group(self) -> str:
-        """The levels of the crossed factors, such as `stem=raw`."""
-        return ", ".join(f"{short_key(key)}={level}" for key, level in self.factors.items())
+        """Its section and the levels of the crossed factors, such as `stem=raw`."""
+        levels = (f"{short_key(key)}={level}" for key, level in self.factors.items())
+        return ", ".join(filter(None, [self.section, *levels]))
 
     @property
     def label(self) -> str:
@@ -102,6 +106,7 @@ class Plan(Record):
     cells: list[Cell]
     changes: dict[str, Any] = Field(default_factory=dict)  # From the command line
     axes: list[str] = Field(default_factory=list)  # Numeric settings to plot the error over
+    remarks: list[str] = Field(default_factory=list)  # On the data that was trained on
     search: SearchOutcome | None = None
     winner_of: str | None = None  # The search's trial that this study runs again
 
@@ -112,6 +117,10 @@ class Plan(Record):
     @property
     def references(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.reference]
+
+    @property
+    def sectioned(self) -> bool:
+        return any(cell.section for cell in self.cells)
 
     @property
     def title(self) -> str:

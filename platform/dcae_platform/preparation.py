@@ -1,19 +1,26 @@
 """From a study to its plan and its jobs, with every check that needs no compute."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+
+from dcae_core import imagenet
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
+from dcae_core.trainer import initial_method
 from dcae_platform import identity, plugins
 from dcae_platform.console import PROGRESS
-from dcae_platform.data import Data, StoredData
+from dcae_platform.data import Data, StoredData, reading
 from dcae_platform.job import Job
+from dcae_platform.motion import Posed
 from dcae_platform.placement import Request
 from dcae_platform.plan import Cell, Plan
 from dcae_platform.study import Ablation, Study
 from dcae_platform.trial import TrialFolder
+from dcae_storage.atomic import atomic_path
 
 
 @dataclass(frozen=True)
@@ -35,14 +42,19 @@ def open_data(study: Study, path: Path | None) -> Data:
     return (Data.open_rooms if study.scenes == "rooms" else Data.open)(path, PROGRESS)
 
 
-def check_runs(configs: Iterable[RunConfig], data: Data, request: Request) -> None:
-    for config in {(c.trains, c.images, c.evaluation.scan_lines): c for c in configs}.values():
+def check_runs(configs: Collection[RunConfig], data: Data, request: Request) -> list[str]:
+    """Refuse what could not run, and return what the reader of a table should know of the training data."""
+    for config in {c.method: c for c in configs if c.method.imagenet_weights}.values():
+        initial_method(config, torch.device("cpu"))  # The weights must fit.
+    distinct = {(reading(c), c.evaluation.scan_lines): c for c in configs}.values()
+    for config in distinct:
         if config.trains and config.budget.batch_size % request.workers:
             raise UsageError(
                 f"A batch of {config.budget.batch_size} cannot be split evenly among {request.workers} "
                 "workers. Change --workers, or --set budget.batch_size to a multiple of it."
             )
         data.require(config)
+    return list(dict.fromkeys(filter(None, map(data.left_out, distinct))))
 
 
 def prepare(
@@ -66,10 +78,12 @@ def prepare(
             seed=run.config.seed,
             steps=run.config.budget.steps,
             reference=run.reference,
+            section=run.section,
+            supervision=run.config.supervision,
+            inputs=run.config.scored_method.inputs,
         )
         for run in runs
     ]
-    check_runs(configs.values(), data, request)
     plan = Plan(
         name=study.name,
         question=study.question.strip(),
@@ -81,6 +95,7 @@ def prepare(
         cells=cells,
         changes=dict(study.changes),
         axes=study.axes,
+        remarks=check_runs(configs.values(), data, request),
     )
     return Prepared(plan, configs, data, out, request)
 
@@ -96,12 +111,15 @@ class JobMaker:
         """Put in place the frames that such runs read."""
         # Packing decodes every frame once, which a short study on a large data set would never earn back.
         reads = sum(c.budget.steps * c.budget.batch_size for c in configs if not c.borrows_model)
-        cache = cache and reads > study.plan.data.train_frames
-        for config in {(c.trains and not c.borrows_model, c.images): c for c in configs}.values():
-            study.data.validation(config, build_cache=cache, progress=PROGRESS)
-            if config.trains and not config.borrows_model:
-                study.data.training(config, build_cache=cache, progress=PROGRESS)
-        return cls(study, study.data.stored(study.out / "manifests"), cache)
+        repays = reads > study.plan.data.train_frames
+        cache, data = cache and repays, replace(study.data, shared_folder=study.out / "manifests")
+        for config in {reading(c): c for c in configs}.values():
+            data.validation(config, build_cache=cache, progress=PROGRESS)
+            if config.trains_here:
+                frames = data.training(config, build_cache=cache, progress=PROGRESS)
+                if isinstance(frames, Posed) and repays:
+                    frames.store(PROGRESS)
+        return cls(study, data.stored(study.out / "manifests"), cache)
 
     def job(self, config: RunConfig, until: int | None = None) -> Job:
         def folder(config: RunConfig) -> TrialFolder:
@@ -116,4 +134,13 @@ class JobMaker:
             build_cache=self.cache,
             model=folder(config.training()) if config.borrows_model else None,
             until=until,
+            pretrained=self._shared(name) if (name := config.method.imagenet_weights) else None,
         )
+
+    def _shared(self, weights: str) -> Path:
+        source = imagenet.locate(weights)
+        copy = self.study.out / "pretrained" / f"{identity.weights_digest(weights)}{source.suffix}"
+        if not copy.exists():
+            with atomic_path(copy) as scratch:
+                shutil.copyfile(source, scratch)
+        return copy

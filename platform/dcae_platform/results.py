@@ -17,7 +17,7 @@ RESULTS_FILE, REFERENCES_FILE = "results.parquet", "references.parquet"
 
 _SCORES = [(name, pa.float64()) for name in SCORE_NAMES]
 _SCHEMA = pa.schema(
-    [(name, pa.string()) for name in ("trial_id", "variant", "group")]
+    [(name, pa.string()) for name in ("trial_id", "variant", "group", "supervision", "inputs")]
     + [
         ("seed", pa.int64()),
         ("state", pa.string()),

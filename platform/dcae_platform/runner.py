@@ -30,6 +30,8 @@ def run_study(study: Prepared, *, cache: bool = True, on_train: bool = False) ->
         study.plan.write(study.out / study.plan.name / plan.FILE_NAME)
         pending, trials = study.pending(), {cell.trial_id for cell in study.plan.trials}
         say(f"Trials done so far: {len(trials - set(pending))} of {len(trials)}. Results go to {study.out}")
+        for remark in study.plan.remarks:
+            say(remark)
         for trial_id in pending:
             study.folder(trial_id).reopen()
         maker = JobMaker.for_runs(study, pending.values(), cache=cache) if pending else None
@@ -86,8 +88,8 @@ def _launch(maker: JobMaker, monitor: Monitor, on_train: bool) -> None:
 
     study = maker.study
     pending = study.pending().values()
-    training = [maker.job(config) for config in pending if config.trains and not config.borrows_model]
-    scoring = [maker.job(config) for config in pending if not config.trains or config.borrows_model]
+    training = [maker.job(config) for config in pending if config.trains_here]
+    scoring = [maker.job(config) for config in pending if not config.trains_here]
     models = len({cell.model_id or cell.trial_id for cell in study.plan.trials})
     with (
         on_ray(study.request, models) as (cluster, placement),

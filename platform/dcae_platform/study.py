@@ -4,9 +4,9 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from dcae_core import presets
 from dcae_core.config import RunConfig
@@ -17,10 +17,13 @@ from dcae_platform.plan import Published
 from dcae_storage.scenes import Scenes
 
 MAX_TRIALS = 10_000
-_RESERVED = ("trials", "manifests", "mlartifacts")
+_RESERVED = ("trials", "manifests", "mlartifacts", "pretrained")
 _THINNING = ("evaluation.kept_share", "evaluation.scan_lines")
 
+_OWN_PARTS = ("method", "data", "loss", "optimizer")
+
 Grid = Mapping[str, Sequence[Any]]
+Variant = Mapping[str, Any] | RunConfig
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Run:
     factors: dict[str, Any]
     config: RunConfig
     reference: bool = False
+    section: str = ""
 
 
 @dataclass(frozen=True)
@@ -72,15 +76,20 @@ class Study:
 class Ablation(Study):
     """Named variants of one config, crossed with factors, on shared seeds and equal budgets.
 
-    A variant maps dotted keys to values. The others are compared with `baseline`, by default the first.
-    `across` gives each factor's levels. A list of such grids runs them side by side, not crossed.
+    A variant maps dotted keys to values, or is a preset, which brings its method, data, loss and optimiser.
+    The others are compared with `baseline`, by default the first. `sections` splits the table, and each part
+    then has a base of its own. `across` gives each factor's levels. A list of such grids runs them side by
+    side, not crossed.
     """
 
-    variants: Mapping[str, Mapping[str, Any]]
+    variants: Mapping[str, Variant]
     across: Grid | Sequence[Grid] = field(default_factory=dict)
     _: KW_ONLY
     baseline: str | None = None
     published: Published | None = None
+    sections: Literal["supervision", "inputs"] | None = None
+    references: Sequence[str] = ("ip-basic", "ip-basic-multiscale")  # Methods that need no training
+    on_request: Collection[str] = ()  # Variants that run only when `only` names them
 
     @property
     def grids(self) -> list[Grid]:
@@ -95,10 +104,29 @@ class Ablation(Study):
         return self.baseline or next(iter(self.variants))
 
     @property
+    def varied(self) -> dict[str, Mapping[str, Any]]:
+        """Each variant that runs, as its changes to the base."""
+        return {
+            name: {part: getattr(variant, part) for part in _OWN_PARTS}
+            if isinstance(variant, RunConfig)
+            else variant
+            for name, variant in self.variants.items()
+            if name not in self.on_request
+        }
+
+    def only(self, names: Collection[str]) -> "Ablation":
+        """These variants and no others, beside the baseline if one is named."""
+        for name in names:
+            if name not in self.variants:
+                raise unknown("variant", name, self.variants)
+        kept = {name: variant for name, variant in self.variants.items() if name in (*names, self.baseline)}
+        return replace(self, variants=kept, on_request=())
+
+    @property
     def axes(self) -> list[str]:
         """The settings that take three numbers or more."""
         taken = [(key, level) for grid in self.grids for key, levels in grid.items() for level in levels]
-        taken += [pair for changes in self.variants.values() for pair in changes.items()]
+        taken += [pair for changes in self.varied.values() if not self.sections for pair in changes.items()]
         counts = Counter(
             key for key, _ in dict.fromkeys(pair for pair in taken if type(pair[1]) in (int, float))
         )
@@ -106,11 +134,21 @@ class Ablation(Study):
 
     def configured(self, budget: str | None, changes: Mapping[str, Any]) -> "Ablation":
         """With a named budget and changes to the base. Setting a crossed factor fixes its level."""
-        base = (self.base.with_budget(budget) if budget else self.base).changed(changes)
+
+        def sized(config: RunConfig, keys: Collection[str]) -> RunConfig:
+            return (config.with_budget(budget) if budget else config).changed(
+                {key: changes[key] for key in keys}
+            )
+
+        whole = {name: variant for name, variant in self.variants.items() if isinstance(variant, RunConfig)}
+        taken = {name: changes.keys() & preset.flat().keys() for name, preset in whole.items()}
+        elsewhere = set().union(*taken.values()) - self.base.flat().keys()
+        base = sized(self.base, [key for key in changes if key not in elsewhere])
+        variants = {**self.variants} | {name: sized(preset, taken[name]) for name, preset in whole.items()}
         grids = [
             {key: [changes[key]] if key in changes else grid[key] for key in grid} for grid in self.grids
         ]
-        return replace(self, base=base, across=grids, changes=changes)
+        return replace(self, base=base, variants=variants, across=grids, changes=changes)
 
     def expand(self, seeds: int) -> list[Run]:
         """The references, then the trials seed by seed, so that an interrupted study has whole seeds."""
@@ -118,14 +156,19 @@ class Ablation(Study):
         groups = [group for grid in self.grids for group in self._groups(grid)]
         groups = list({tuple(group.items()): group for group in groups}.values())
         trials = [
-            Run(variant, factors, self.base.changed({**factors, **changes, "seed": self.base.seed + seed}))
+            self._run(variant, factors, {**factors, **changes, "seed": self.base.seed + seed})
             for seed in range(seeds)
             for factors in groups
-            for variant, changes in self.variants.items()
+            for variant, changes in self.varied.items()
         ]
         for run in trials:
             self.require_training(run.config)
-        return [*self._references(trials[: len(groups) * len(self.variants)]), *trials]
+        return [*self._references(trials[: len(trials) // seeds]), *trials]
+
+    def _run(self, variant: str, factors: dict[str, Any], changes: Mapping[str, Any]) -> Run:
+        config = self.base.changed(changes)
+        sections = {"supervision": config.supervision, "inputs": config.scored_method.inputs, None: ""}
+        return Run(variant, factors, config, section=sections[self.sections])
 
     def _groups(self, grid: Grid) -> list[dict[str, Any]]:
         # Levels as the config holds them, so that 0 and 0.0 get one label and one column type.
@@ -136,23 +179,28 @@ class Ablation(Study):
         """What a trained model must beat on the same input: itself untrained, its fill, and IP-Basic."""
         methods: dict[str, MethodConfig] = {}
         inputs: list[dict[str, Any]] = []
+        bases = {run.section: run.variant for run in reversed(first_seed)}
+        bases |= {run.section: run.variant for run in first_seed if run.variant == self.compared_with}
         for run in first_seed:
             methods |= run.config.method.baselines
-            if run.variant == self.compared_with:
-                yield Run("untrained", run.factors, run.config.untrained(), reference=True)
+            if run.variant == bases[run.section]:
+                name = f"untrained {run.variant}" if self.sections else "untrained"
+                yield Run(name, run.factors, run.config.untrained(), reference=True, section=run.section)
             thinning = {key: level for key, level in run.factors.items() if key in _THINNING}
             inputs += [thinning] * (thinning not in inputs)
-        methods |= {name: presets.named(name).method for name in ("ip-basic", "ip-basic-multiscale")}
+        methods |= {name: presets.named(name).method for name in self.references}
         shared = {key: self.base.flat()[key] for key in _THINNING}
         for thinning, (name, method) in itertools.product(inputs, methods.items()):
             config = RunConfig(method=method, budget=self.base.budget).changed(shared | thinning)
             yield Run(name, thinning, config.untrained(), reference=True)
 
     def _check(self, seeds: int) -> None:
-        varied = {key for changes in self.variants.values() for key in changes}
+        varied = {key for changes in self.varied.values() for key in changes}
         if both := sorted(varied & self.crossed):
             raise UsageError(f"A variant sets {both[0]}, which the study also crosses. Keep one of the two.")
         groups = sum(math.prod(map(len, grid.values())) for grid in self.grids)
-        self.check(varied | self.crossed, seeds * len(self.variants) * groups)
-        if self.compared_with not in self.variants:
-            raise unknown("variant", self.compared_with, self.variants)
+        self.check(varied | self.crossed, seeds * len(self.varied) * groups)
+        if self.compared_with not in self.varied:
+            raise unknown("variant", self.compared_with, self.varied)
+        if learned := [name for name in self.references if presets.named(name).method.learned]:
+            raise UsageError(f"{learned[0]} must be trained, so it cannot be a reference. Make it a variant.")

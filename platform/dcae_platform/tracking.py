@@ -97,6 +97,7 @@ class Tracker:
             return
         if trial_id not in self.run_ids:
             tags = {"mlflow.parentRunId": self._parent, "trial_id": trial_id, "variant": cell.variant}
+            tags |= {"supervision": cell.supervision, "inputs": cell.inputs}
             run = self._client.create_run(self._experiment, tags=self._tags | tags, run_name=cell.label)
             self.run_ids[trial_id] = run.info.run_id
         run_id = self.run_ids[trial_id]

@@ -8,12 +8,11 @@ from pathlib import Path
 from dcae_core import hardware
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
-from dcae_core.evaluator import Diverged, evaluate, latency_ms, predict
+from dcae_core.evaluator import Diverged, evaluate, timed_prediction
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform import identity
 from dcae_platform.job import Job
-from dcae_platform.plan import HELD_OUT
 from dcae_platform.report.pictures import write_pictures
 from dcae_platform.trial import TrialProgress, TrialResult
 from dcae_storage.atomic import atomic_path
@@ -41,7 +40,7 @@ def run_trial(job: Job, workers: Workers, cpus: int) -> None:
             method = hardware.placed(Checkpoint.read(job.model.model).method(config.scored_method), device)
         elif config.trains:
             train = data.training(config, build_cache=job.build_cache)
-            trainer = Trainer(config, train, validation, workers, loaders=cpus - 1 if on_gpu else 0)
+            trainer = Trainer(config, train, validation, workers, cpus - 1 if on_gpu else 0, job.pretrained)
             method = trainer.method
             if job.folder.resume.exists():
                 checkpoint = Checkpoint.read(job.folder.resume)
@@ -51,14 +50,15 @@ def run_trial(job: Job, workers: Workers, cpus: int) -> None:
             if job.until:
                 return
         else:
-            method = initial_method(config.changed({"method": config.scored_method}), device)
+            method = initial_method(config.changed({"method": config.scored_method}), device, job.pretrained)
         scores = evaluate(method, validation, workers)
     except Diverged as divergence:
         error = str(divergence)
     if workers.rank != 0:
         return
+    latency_ms = None
     if error is None:
-        prediction = predict(method, validation, 0, device)
+        prediction, latency_ms = timed_prediction(method, validation, device)
         write_pictures(job.folder.pictures, validation, 0, prediction, indoor=label.indoor)
         if trainer:
             notes = {"data": label.model_dump(), "drives": data.drives("train")}
@@ -71,7 +71,7 @@ def run_trial(job: Job, workers: Workers, cpus: int) -> None:
             curve=trainer.curve if trainer else [],
             frame_scores=scores,
             parameters=method.parameter_count(),
-            latency_ms=latency_ms(method, validation, device) if scores and data.split == HELD_OUT else None,
+            latency_ms=latency_ms,
             seconds=time.monotonic() - started,
             device=hardware.describe(device),
             precision="bf16" if trainer and trainer.bf16 else "fp32",

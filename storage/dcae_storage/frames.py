@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from dcae_storage import codec
 from dcae_storage.cache import open_plane
@@ -35,7 +36,7 @@ class Frames:
         present = rows["truth" if "truth" in planes else "sparse"].is_valid().to_numpy()
         listed = np.flatnonzero(present if among is None else present & among)
         self._positions = listed[spread(len(listed), limit)]
-        self._keys = rows.select(["drive", "camera", "frame"])
+        self._rows = rows
         self._sizes = np.stack([rows["height"].to_numpy(), rows["width"].to_numpy()], axis=1)
         self._intrinsics = np.stack([rows[name].to_numpy() for name in INTRINSICS], axis=1)
         self._scale = manifest.depth_scale
@@ -47,8 +48,13 @@ class Frames:
     def __len__(self) -> int:
         return len(self._positions)
 
+    @property
+    def rows(self) -> pa.Table:
+        """The manifest's, for the frames that are listed."""
+        return self._rows.take(self._positions)
+
     def name(self, index: int) -> str:
-        key = self._keys.slice(self._positions[index], 1).to_pylist()[0]
+        key = self._rows.slice(self._positions[index], 1).to_pylist()[0]
         if not key["camera"]:
             return f"{key['drive']}/{key['frame']:05d}"
         return f"{key['drive']}/image_{key['camera']:02d}/{key['frame']:010d}"

@@ -39,12 +39,12 @@ def conclude_search(selected: StudyResults, rerun: StudyResults | None) -> None:
 
 def list_trials(study: Prepared) -> None:
     pending = study.pending()
-    print(study.plan.title)
+    print(study.plan.title, *study.plan.remarks, sep="\n")
     for cell in study.plan.trials:
         scoring = " (scoring only)" * bool(cell.model_id)
         print(f"{cell.trial_id}  {'to run' if cell.trial_id in pending else 'done  '}  {cell.label}{scoring}")
     trials = {cell.trial_id for cell in study.plan.trials}
-    models = sum(config.trains and not config.borrows_model for config in pending.values())
+    models = sum(config.trains_here for config in pending.values())
     print(f"{len(trials)} trials, {len(trials & set(pending))} to run. Models to train: {models}.")
     if pending:
         print(f"Estimated cost: {estimate_cost(list(pending.values()), study.data)}.")

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -59,6 +60,10 @@ def sweep_main(study: "Study") -> None:
         baseline: Annotated[
             str | None, typer.Option(hidden=searches, help="The variant to compare the others with.")
         ] = None,
+        variants: Annotated[
+            list[str] | None,
+            typer.Option("--variant", hidden=searches, help="Run only this variant. May be repeated."),
+        ] = None,
         settings: shared.SetOption = None,
         workers: shared.WorkersOption = 1,
         gpus: shared.GpusOption = None,
@@ -78,7 +83,7 @@ def sweep_main(study: "Study") -> None:
 
         budget, changes = budget or shared.default_budget(data), shared.parse_changes(settings)
         where = (data, resolve_out(out), Request(workers, cpus, gpus))
-        if isinstance(study, Search) and baseline is None:
+        if isinstance(study, Search) and not (baseline or variants):
             search = prepare_search(
                 study.configured(budget, changes), budget, trials or 20, seeds, latency, *where
             )
@@ -87,11 +92,16 @@ def sweep_main(study: "Study") -> None:
             say(search.selection.plan.title)
             return endings.conclude_search(*run_search(search, cache=cache))
         if not isinstance(study, Ablation) or trials or latency:
-            raise UsageError("--trials and --latency are for a search, and --baseline is for an ablation.")
+            raise UsageError(
+                "--trials and --latency are for a search, and --baseline and --variant for an ablation."
+            )
         configured = replace(study.configured(budget, changes), baseline=baseline or study.baseline)
+        configured = configured.only(variants) if variants else configured
         for key in changes:
             if keeping := [
-                name for name, variant in study.variants.items() if {key, key.split(".")[0]} & set(variant)
+                name
+                for name, variant in configured.variants.items()
+                if isinstance(variant, Mapping) and {key, key.split(".")[0]} & set(variant)
             ]:
                 say(f"--set {key} leaves out the variants that set it themselves: {', '.join(keeping)}.")
         prepared = prepare(configured, budget, seeds, *where)

@@ -12,7 +12,9 @@ from dcae_platform.cli import shared
 
 
 def train(
-    method: Annotated[str | None, typer.Option(help="dcae (the default), dcae-paper, or your own.")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="dcae (the default), s2d, nlspn, another, or your own.")
+    ] = None,
     config: Annotated[Path | None, typer.Option(help="A search's winner.json, in place of --method.")] = None,
     plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
@@ -68,5 +70,9 @@ def train(
         sys.exit(f"Error: {result.error} Lower optimizer.learning_rate with --set.")
     print(f"Model:  {model}", file=sys.stderr if as_json else sys.stdout)
     if as_json:
-        context = results.plan.data.columns() | {"checkpoint": str(model)}
+        context = results.plan.data.columns() | {
+            "supervision": cell.supervision,
+            "inputs": cell.inputs,
+            "checkpoint": str(model),
+        }
         print_scores([frame.scores for frame in result.frame_scores], context, as_json=True)

@@ -42,8 +42,12 @@ def records(results: StudyResults, summaries: Sequence[Summary]) -> list[dict[st
         row |= {key: (cell.factors | cell.sampled).get(key) for key in varied}
         row |= {"reference": cell.reference, "trials": len(summary.cells), "complete": len(summary.scores)}
         row |= {
+            "supervision": cell.supervision,
+            "inputs": cell.inputs,
+            "parameters": summary.parameters,
+            "latency_ms": summary.latency_ms,
             "flags": summary.flags,
-            "baseline": results.plan.baseline if comparison else None,
+            "baseline": summary.base,
             "rmse_change_mm": change.mean if change else None,
             "rmse_change_mm_margin": change.margin if change else None,
             "p_holm": comparison.p if comparison else None,

@@ -34,9 +34,10 @@ def write_overview(out: Path) -> Path:
             (path.parent.name, plan, ", ".join(f"{verdicts.count(v)} {v}" for v in sorted(set(verdicts))))
         )
         for row in [] if plan.search else summaries:
+            labels = "Trained on ground truth" if "ground truth" in row.first.supervision else "Label-free"
             protocol = (
                 plan.data.digest,
-                f"{plan.data}{_thinning(results, row)}. Budget{plan.budget.partition(':')[2]}.",
+                f"{labels}, on {plan.data}{_thinning(results, row)}. Budget{plan.budget.partition(':')[2]}.",
             )
             protocols.setdefault(protocol, {}).setdefault(row.trial_ids, []).append((plan, row))
 
@@ -75,6 +76,8 @@ def _row(uses: list[tuple[Plan, Summary]]) -> Row:
             column.heading: score_text(column, summary.of(column.score))
             for column in columns.headline(plan.data)
         },
+        "supervision": cell.supervision,
+        "inputs": cell.inputs,
         "studies": ", ".join(dict.fromkeys(studies)),
         "flags": summary.flags,
     }

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from dcae_core.metrics import Scores
@@ -18,7 +18,10 @@ class Summary:
     cells: list[Cell]
     scores: dict[int, Scores]  # By seed, for the trials that completed
     flag_counts: Counter[str]
+    parameters: int | None
+    latency_ms: float | None  # The median over the seeds
     comparison: Comparison | None = None  # Of the RMSE, against the baseline variant at the same levels
+    base: str | None = None  # That variant
 
     @property
     def first(self) -> Cell:
@@ -53,25 +56,35 @@ def summarise(results: StudyResults) -> list[Summary]:
     rows: dict[tuple[bool, str, str], list[Cell]] = {}
     for cell in (*results.plan.trials, *results.plan.references):
         rows.setdefault((cell.reference, cell.group, cell.variant), []).append(cell)
-    summaries = {
-        key: Summary(
-            cells,
-            {cell.seed: scores for cell in cells if (scores := results.by_trial[cell.trial_id].scores)},
-            Counter(flag for cell in cells for flag in results.by_trial[cell.trial_id].flags),
-        )
-        for key, cells in rows.items()
-    }
+    summaries = {key: _summary(results, cells) for key, cells in rows.items()}
+    base_of: dict[str, Summary] = {}  # The baseline, or in a section without it the first row
+    for (reference, group, variant), row in summaries.items():
+        if not reference and (group not in base_of or variant == results.plan.baseline):
+            base_of[group] = row
     bases = {
-        key: summaries[False, key[1], results.plan.baseline]
-        for key in rows
-        if not (key[0] or results.plan.search or key[2] == results.plan.baseline)
+        key: base_of[key[1]]
+        for key, row in summaries.items()
+        if not (key[0] or results.plan.search or row is base_of[key[1]])
     }
     # Keyed on the trials, so that a comparison which the table shows twice is tested once.
     tested = {key: (summaries[key].trial_ids, base.trial_ids) for key, base in bases.items()}
     found = compare({tested[key]: _paired([summaries[key]], [base]) for key, base in bases.items()})
     return [
-        replace(row, comparison=found[tested[key]]) if key in bases else row for key, row in summaries.items()
+        replace(row, comparison=found[tested[key]], base=bases[key].first.variant) if key in bases else row
+        for key, row in summaries.items()
     ]
+
+
+def _summary(results: StudyResults, cells: list[Cell]) -> Summary:
+    by_seed = {cell.seed: results.by_trial[cell.trial_id] for cell in cells}
+    latencies_ms = [result.latency_ms for result in by_seed.values() if result.latency_ms]
+    return Summary(
+        cells,
+        {seed: result.scores for seed, result in by_seed.items() if result.scores},
+        Counter(flag for result in by_seed.values() for flag in result.flags),
+        next((result.parameters for result in by_seed.values() if result.parameters), None),
+        median(latencies_ms) if latencies_ms else None,
+    )
 
 
 def factor_effects(summaries: list[Summary]) -> list[Effect]:

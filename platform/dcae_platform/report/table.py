@@ -12,7 +12,7 @@ from dcae_platform.report.summary import Summary, factor_effects
 from dcae_platform.results import StudyResults
 
 Row = dict[str, str]  # Text by heading
-_WORDS = ("variant", "factor", "verdict", "flags", "state", "studies", "settings")
+_WORDS = ("variant", "factor", "verdict", "flags", "state", "studies", "settings", "inputs", "supervision")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,8 @@ def _variant_table(
         rows.append(
             {"seeds": "" if cell.reference else str(len(summary.scores))}
             | {column.heading: score_text(column, summary.of(column.score)) for column in shown}
-            | _compared(plan, f"RMSE vs {plan.baseline}", summary.comparison)
+            | _compared(plan, f"RMSE vs {'base' if plan.sectioned else plan.baseline}", summary.comparison)
+            | (_needs(summary) if plan.sectioned else {})
             | (figures(cell.variant) if like_paper else dict.fromkeys(figures(""), ""))
             | {column.heading: score_text(column, summary.of(column.score)) for column in further}
             | {"flags": summary.flags}
@@ -95,6 +96,14 @@ def _variant_table(
         sections["published only"] = [{"variant": name} | figures(name) for name in names]
         note += f" Published figures are not our measurements, and are not ranked with ours: {paper.source}."
     return TextTable.of(plan.title, sections, note)
+
+
+def _needs(summary: Summary) -> Row:
+    return {
+        "parameters": f"{summary.parameters:,}" if summary.parameters else "",
+        "latency ms": f"{summary.latency_ms:,.0f}" if summary.latency_ms else "",
+        "inputs": summary.first.inputs,
+    }
 
 
 def _sections(summaries: Sequence[Summary], rows: Sequence[Row]) -> dict[str, list[Row]]:
@@ -120,7 +129,12 @@ def _compared(plan: Plan, heading: str, comparison: Comparison | None) -> Row:
 
 
 def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
-    text = "Ground truth was used for scoring only."
+    text = _training_note(plan)
+    if plan.sectioned:
+        text = (
+            "Each section's base is its row without a verdict. Latency is that of one whole frame in fp32, "
+            f"on the trial's own cores or GPU. {text}"
+        )
     if len({cell.seed for cell in plan.trials}) == 1:
         return f"One seed, so no interval and no verdict. {text}"
     if any(summary.comparison for summary in summaries):
@@ -129,6 +143,14 @@ def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
             f"table; the intervals are not. {text}"
         )
     return f"± is a 95% t interval over seeds. {text}"
+
+
+def _training_note(plan: Plan) -> str:
+    variants = {cell.variant: "ground truth" in cell.supervision for cell in plan.trials}
+    if not any(variants.values()):
+        return "Ground truth was used for scoring only."
+    who = "every model" if all(variants.values()) else ", ".join(name for name in variants if variants[name])
+    return " ".join([f"Trained on ground truth: {who}.", *plan.remarks])
 
 
 def _effect_tables(plan: Plan, summaries: list[Summary]) -> list[TextTable]:
@@ -180,7 +202,7 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
         "One seed each, scored on input points held out of frames held out of training. These scores chose "
         "the winner, so they flatter it: report the rerun's."
     )
-    return TextTable.of(plan.title, sections, note)
+    return TextTable.of(plan.title, sections, " ".join([note, *plan.remarks]))
 
 
 def _value_text(value: Any) -> str:

@@ -9,7 +9,7 @@ from dcae_platform.report.table import tables
 from dcae_platform.results import StudyResults
 
 _NARROW = 110
-_SPARED_IF_NARROW = ("MAE mm", "δ1", "p")
+_SPARED_IF_NARROW = ("MAE mm", "δ1", "p", "inputs", "parameters")
 
 
 def print_tables(results: StudyResults, *, stderr: bool = False) -> None:

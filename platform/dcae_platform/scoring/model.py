@@ -27,11 +27,8 @@ def score_model(model: str, data_path: Path | None, split: str | None) -> tuple[
         method = methods.build(config.method)
     elif Path(model).exists():
         checkpoint = Checkpoint.read(Path(model))
-        config, method, trained_on = (
-            checkpoint.config,
-            checkpoint.method(),
-            checkpoint.notes.get("drives", []),
-        )
+        config, method = checkpoint.config, checkpoint.method()
+        trained_on = checkpoint.notes.get("drives", [])
     else:
         raise unknown(
             "file or method", model, [n for n in presets.names() if not presets.named(n).method.learned]
@@ -42,6 +39,7 @@ def score_model(model: str, data_path: Path | None, split: str | None) -> tuple[
         raise UsageError(
             f"Training and evaluation overlap: {model} was trained on {first_few(seen)}. Score other drives."
         )
+    trained = {"supervision": config.supervision, "inputs": config.method.inputs}
     config = config.untrained().changed({"budget.validation_frames": None})
     data.require(config)
     frames = data.validation(config, build_cache=False)
@@ -55,4 +53,4 @@ def score_model(model: str, data_path: Path | None, split: str | None) -> tuple[
         ]
     except Diverged as error:
         raise UsageError(f"{error} {model} is broken; train it again.") from error
-    return scores, data.label(config).columns()
+    return scores, data.label(config).columns() | trained

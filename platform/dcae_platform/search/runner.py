@@ -59,6 +59,7 @@ def prepare_search(
     data = open_data(search, data_path)
     check_runs([search.base, *samples], data, request)
     held_out = data.for_selection()
+    remarks = check_runs(samples, held_out, request)
     label = held_out.label(search.base)
     plan = Plan(
         name=search.name,
@@ -72,6 +73,7 @@ def prepare_search(
         published=None,
         cells=[],
         changes=dict(search.changes),
+        remarks=remarks,
         search=SearchOutcome(latency=latency),
     )
     prepared = PreparedSearch(
@@ -92,6 +94,8 @@ def run_search(prepared: PreparedSearch, *, cache: bool = True) -> tuple[StudyRe
     def select(monitor: Monitor) -> None:
         driver = Driver(search, study, prepared.trials, monitor)
         say(f"Trials done so far: {driver.total - driver.left} of {driver.total}. Results go to {study.out}")
+        for remark in study.plan.remarks:
+            say(remark)
         if driver.left:
             from dcae_platform.engines.tune import run_on_tune
 

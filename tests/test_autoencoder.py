@@ -1,81 +1,18 @@
-"""The contract that every named method keeps, and what is particular to some."""
-
-import pickle
-
 import pytest
 import torch
 from torch.nn import functional as F
 
 from dcae_core import presets
-from dcae_core.batch import Batch
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import LossConfig
-from dcae_core.errors import UsageError
 from dcae_core.layers.fill import nearest_surfaces, pyramid_fill
-from dcae_core.losses import Objective, depth_loss, smoothness_loss
+from dcae_core.losses import Objective
 from dcae_core.trainer import initial_method
-
-CPU = torch.device("cpu")
-LEARNED = [name for name in presets.names() if presets.named(name).method.learned]
-
-
-def batch_of(height=48, width=64, density=0.08, colours=1):
-    generator = torch.Generator().manual_seed(0)
-    slope_m = torch.linspace(40, 5, height)[:, None].expand(2, 1, height, width)
-    sparse_m = slope_m * (torch.rand(slope_m.shape, generator=generator) < density)
-    image = torch.randint(256, (2, colours, height, width), generator=generator, dtype=torch.uint8)
-    return Batch(sparse_m, sparse_m, image, torch.ones(2, 4))
+from support import CPU, batch_of
 
 
 def paper(**changes):
     return initial_method(presets.dcae_paper().changed({f"method.{k}": v for k, v in changes.items()}), CPU)
-
-
-@pytest.mark.parametrize("name", presets.names())
-@pytest.mark.parametrize("size", [(375, 1242), (228, 304), (37, 53)])
-def test_any_size_comes_back_and_the_input_is_untouched(name, size):
-    sparse_m = batch_of(*size).sparse_m[:1]
-    before = sparse_m.clone()
-    with torch.no_grad():
-        depth_m = initial_method(presets.named(name), CPU)(sparse_m).depth_m
-    assert (depth_m.shape, depth_m.dtype) == (sparse_m.shape, torch.float32)
-    assert depth_m.isfinite().all() and torch.equal(sparse_m, before)
-
-
-@pytest.mark.parametrize("name", presets.names())
-@pytest.mark.parametrize("bf16", [False, True])
-def test_an_empty_frame_gives_finite_outputs_and_gradients(name, bf16):
-    method, batch = initial_method(presets.named(name), CPU), batch_of(density=0)
-    with torch.autocast("cpu", enabled=bf16):
-        depth_m, loss = (
-            method(batch.sparse_m).depth_m,
-            sum(Objective(method, LossConfig(depth_norm=2))(batch).values()),
-        )
-    assert depth_m.dtype == torch.float32 and depth_m.isfinite().all() and loss.isfinite()
-    if name in LEARNED:
-        loss.backward()
-        assert all(parameter.grad.isfinite().all() for parameter in method.parameters())
-
-
-@pytest.mark.parametrize("name", presets.names())
-def test_a_checkpoint_carries_its_config_and_weights(name, tmp_path):
-    config = presets.named(name).changed({"seed": 5})
-    method, sparse_m = initial_method(config, CPU).eval(), batch_of().sparse_m
-    (tmp_path / "m").write_bytes(Checkpoint(config, method.state_dict(), {}, {}).to_bytes())
-    loaded = Checkpoint.read(tmp_path / "m")
-    assert loaded.config == config
-    assert torch.allclose(loaded.method()(sparse_m).depth_m, method(sparse_m).depth_m, atol=1e-4)
-
-
-def test_loading_never_unpickles(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return (tmp_path / "ran").touch, ()
-
-    (tmp_path / "model.pt").write_bytes(pickle.dumps(Trap()))
-    with pytest.raises(UsageError, match="not a whole dcae checkpoint"):
-        Checkpoint.read(tmp_path / "model.pt")
-    assert not (tmp_path / "ran").exists()
 
 
 def test_the_auto_encoder_is_two_like_u_nets_of_the_papers_size():
@@ -106,7 +43,7 @@ def test_guidance_acts_up_to_its_position_and_starts_from_the_vanilla_weights(po
     method = paper(**{"guidance.position": position})
     for name, weight in paper(**{"guidance.weight": 0}).named_parameters():
         assert torch.equal(weight, method.get_parameter(name))
-    Objective(method, LossConfig())(batch_of())["guidance"].backward()
+    Objective(method, LossConfig())(batch_of())[0]["guidance"].backward()
     assert all(p.grad.any() for p in method.get_submodule(reached).parameters())
     assert all(p.grad is None for p in method.get_submodule(spared).parameters())
 
@@ -128,13 +65,8 @@ def test_latent_shapes_and_guidance_sources(stem, source, channels, stride, fine
         batch_of(37, 53, colours=1 + 2 * (source == "rgb")),
     )
     assert method(batch.sparse_m).latent.shape == (2, channels, -(-37 // stride), -(-53 // stride))
-    sum(Objective(method, LossConfig())(batch).values()).backward()
+    sum(Objective(method, LossConfig())(batch)[0].values()).backward()
     assert all(parameter.grad is not None for parameter in method.parameters())  # DDP would hang otherwise.
-
-
-def test_the_depth_loss_ignores_missing_points():
-    target_m = torch.tensor([[[[10.0, 0, 20]]], [[[0, 0, 0]]]])
-    assert [depth_loss(torch.full_like(target_m, 12), target_m, norm) for norm in (1, 2)] == [2.5, 17]
 
 
 def test_the_fill_keeps_points_and_stays_within_their_range():
@@ -151,26 +83,11 @@ def test_nearest_surfaces_are_window_minima():
     assert torch.equal(nearest_surfaces(sparse_m), expected % 1e3)
 
 
-@pytest.mark.parametrize("name", ["ip-basic", "ip-basic-multiscale"])
-@pytest.mark.parametrize("depth_m", [12.0, 110.0])
-def test_ip_basic_recovers_a_wall_at_any_distance(name, depth_m):
-    sparse_m = torch.zeros(1, 1, 60, 60)
-    sparse_m[..., 20::4, ::3] = depth_m
-    assert (initial_method(presets.named(name), CPU)(sparse_m).depth_m - depth_m).abs().max() < 1e-3
-
-
 def test_the_filled_stem_never_goes_beyond_its_fills():
     method, sparse_m = initial_method(presets.dcae(), CPU).eval(), batch_of().sparse_m
     with torch.no_grad():
         method.encoder.head.bias[2:] = 50
         assert method(sparse_m).depth_m.min() > 0.95 * sparse_m[sparse_m > 0].min()
-
-
-def test_smoothness_is_zero_on_a_plane_and_counts_a_spike():
-    plane_m = (torch.arange(5.0)[:, None] + 2 * torch.arange(5.0))[None, None]
-    assert smoothness_loss(plane_m) == 0
-    plane_m[..., 2, 2] += 9
-    assert smoothness_loss(plane_m) == pytest.approx(9 * (4 + 4) / 9)
 
 
 @pytest.mark.parametrize("stem", ["raw", "filled"])

@@ -1,0 +1,94 @@
+"""Spatial propagation: each pixel's depth is mixed, again and again, with that of 8 neighbours."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Normalisation = Literal["abs-sum", "abs-sum-star", "tanh-c", "tanh-gamma"]
+RING = [(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1) if row or column]
+NEIGHBOURS = len(RING)
+
+
+class Ring:
+    """The 3x3 ring around each pixel, in row-major order. Outside the image all is 0."""
+
+    def gather(self, maps: Tensor) -> Tensor:
+        """(B, 8, H, W): a map of 1 channel at each neighbour, or channel k of 8 at neighbour k."""
+        return torch.cat(self._shifted(maps), dim=1)
+
+    def weighted_sum(self, maps: Tensor, weights: Tensor, onto: Tensor) -> Tensor:
+        for shifted, weight in zip(self._shifted(maps), weights.split(1, dim=1), strict=True):
+            onto = onto.addcmul(shifted, weight)
+        return onto
+
+    def _shifted(self, maps: Tensor) -> list[Tensor]:
+        (height, width), planes = maps.shape[2:], F.pad(maps, (1, 1, 1, 1)).split(1, dim=1)
+        return [
+            planes[k % len(planes)][..., 1 + row : 1 + row + height, 1 + column : 1 + column + width]
+            for k, (row, column) in enumerate(RING)
+        ]
+
+
+class NonLocal:
+    """The ring, moved by `offsets` (B, 16, H, W): pairs of rows and columns, in pixels.
+
+    The deformable convolution of the authors' code serves only as this bilinear gather.
+    """
+
+    def __init__(self, offsets: Tensor) -> None:
+        height, width = offsets.shape[2:]
+        places = offsets.unflatten(1, (NEIGHBOURS, 2)) + offsets.new_tensor(RING)[..., None, None]
+        rows = places[:, :, 0] + torch.arange(height, device=offsets.device)[:, None]
+        columns = places[:, :, 1] + torch.arange(width, device=offsets.device)
+        self._grid = torch.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], -1).flatten(
+            1, 2
+        )
+
+    def gather(self, maps: Tensor) -> Tensor:
+        """From (B, 1, H, W), the value at each neighbour as (B, 8, H, W)."""
+        return F.grid_sample(maps, self._grid, align_corners=False).view(-1, NEIGHBOURS, *maps.shape[2:])
+
+    def weighted_sum(self, maps: Tensor, weights: Tensor, onto: Tensor) -> Tensor:
+        return onto + (self.gather(maps) * weights).sum(1, keepdim=True)
+
+
+def to_weights(
+    affinities: Tensor, kind: Normalisation, gamma: Tensor | None = None, confidence: Tensor | None = None
+) -> Tensor:
+    """Squash (B, 8, H, W), multiply by the neighbours' confidence, and bound the sum S of absolute values.
+
+    abs-sum: a / S. abs-sum-star: a / max(S, 1). tanh-c: tanh(a) / 8. tanh-gamma: tanh(a) / gamma / max(S, 1).
+    """
+    if kind in ("tanh-c", "tanh-gamma"):
+        affinities = affinities.tanh() / (NEIGHBOURS if gamma is None else gamma)
+    if confidence is not None:
+        affinities = affinities * confidence
+    if kind == "tanh-c":
+        return affinities
+    total = affinities.abs().sum(1, keepdim=True) + 1e-4
+    return affinities / (total if kind == "abs-sum" else total.clamp_min(1))
+
+
+def propagate(
+    initial_m: Tensor,
+    weights: Tensor,
+    neighbours: Ring | NonLocal,
+    steps: int,
+    *,
+    measured_m: Tensor | None = None,
+    anchored: bool = False,
+) -> Tensor:
+    """x <- (1 - sum of w) x + sum of w_k x(neighbour k). `anchored` has the initial map in the first term.
+
+    The points of `measured_m` overwrite x before each step.
+    """
+    weights = weights.contiguous()
+    depth_m, own = initial_m, 1 - weights.sum(1, keepdim=True)
+    measured = None if measured_m is None else (measured_m > 0, measured_m)
+    for _ in range(steps):
+        if measured:
+            depth_m = torch.where(*measured, depth_m)
+        depth_m = neighbours.weighted_sum(depth_m, weights, own * (initial_m if anchored else depth_m))
+    return depth_m

@@ -1,0 +1,102 @@
+"""The residual encoder-decoder under Sparse-to-Dense, NLSPN and CSPN."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dcae_core.errors import UsageError
+
+Depth = Literal[18, 34]
+SLOPE = 0.2
+_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
+
+
+def normalised(inputs: int, outputs: int, stride: int = 1, *, transposed: bool = False) -> nn.Sequential:
+    """A 3x3 convolution, batch norm and LeakyReLU."""
+    layer = (
+        nn.ConvTranspose2d(inputs, outputs, 3, stride, 1, stride - 1, bias=False)
+        if transposed
+        else nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+    )
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.LeakyReLU(SLOPE, inplace=True))
+
+
+def trimmed(maps: Tensor, like: Tensor) -> Tensor:
+    """At the bottom and right, where halving an odd size had rounded up."""
+    return maps[..., : like.shape[2], : like.shape[3]]
+
+
+class _Block(nn.Module):
+    """ResNet's basic block, with the names that published weights use."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            self.downsample.extend(
+                [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)]
+            )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())) + self.downsample(maps)).relu_()
+
+
+class ResUNet(nn.Module):
+    """ResNet's stages from the input's resolution down, and transposed convolutions back up.
+
+    `pairs` counts the levels: four stages, and a strided convolution below them. It takes (B, width, H, W),
+    and returns the last decoder map joined with the first stage's, which makes `outputs` channels.
+    """
+
+    def __init__(
+        self, width: int, depth: Depth, pairs: int = 5, *, skips: bool = True, dropout: float = 0
+    ) -> None:
+        super().__init__()
+        self._skips, self._depth, self._dropout = skips, depth, dropout
+        down = [width * factor for factor in (1, 2, 4, 8, 8)[:pairs]]
+        up = [width * factor for factor in (1, 1, 2, 4)[: pairs - 1]]
+        self.stages = nn.ModuleDict()
+        for level, (before, after, count) in enumerate(
+            zip([width, *down], down, _BLOCKS[depth], strict=False)
+        ):
+            rest = (_Block(after, after, 1) for _ in range(count - 1))
+            self.stages[f"layer{level + 1}"] = nn.Sequential(_Block(before, after, 2 if level else 1), *rest)
+        self.bottom = nn.ModuleList([normalised(down[3], down[4], 2)] if pairs == 5 else [])
+        self.up, self.outputs = nn.ModuleList(), down.pop()
+        for after, skipped in zip(reversed(up), reversed(down), strict=True):
+            self.up.append(normalised(self.outputs, after, 2, transposed=True))
+            self.outputs = after + skipped * skips
+
+    def forward(self, maps: Tensor) -> Tensor:
+        levels = []
+        for level in (*self.stages.values(), *self.bottom):
+            levels.append(maps := level(maps))
+        maps = F.dropout2d(levels.pop(), self._dropout, self.training)
+        for level, skipped in zip(self.up, reversed(levels), strict=True):
+            maps = trimmed(level(maps), skipped)
+            maps = torch.cat([maps, skipped], dim=1) if self._skips else maps
+        return maps
+
+    def load_imagenet(self, weights: Mapping[str, Tensor]) -> None:
+        """Take the stages from a ResNet of timm or torchvision. A narrower stage takes its first channels."""
+        ours = self.stages.state_dict()
+        theirs = {name: value for name, value in weights.items() if name.partition(".")[0] in self.stages}
+        needed = {name for name in ours if ours[name].ndim}  # Old files do not count their batches.
+        cut = {
+            name: value[tuple(map(slice, ours[name].shape))]
+            for name, value in theirs.items()
+            if name in needed
+        }
+        if theirs.keys() - ours.keys() or any(
+            name not in cut or cut[name].shape != ours[name].shape for name in needed
+        ):
+            raise UsageError(
+                f"method.pretrained does not hold a ResNet-{self._depth} of this width or more. Give one, "
+                f"such as timm/resnet{self._depth}.a1_in1k, or change method.resnet."
+            )
+        self.stages.load_state_dict(ours | cut)

@@ -1,0 +1,62 @@
+"""The network that NLSPN and CSPN predict their initial depth and their affinities with."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dcae_core.layers.resnet import SLOPE, ResUNet, normalised
+from dcae_core.methods.base import ImageKind
+from dcae_core.methods.residual import Residual, ResidualConfig
+
+_IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class PropagatingConfig(ResidualConfig):
+    keep_points: bool = True  # Measured pixels are reset in every step.
+
+    @property
+    def inference_image(self) -> ImageKind:
+        return "rgb"
+
+
+class Propagating(Residual):
+    """`heads` gives each head's hidden channels, at full size, and its outputs."""
+
+    def __init__(self, config: PropagatingConfig, heads: Mapping[str, tuple[int, int]]) -> None:
+        super().__init__(config)
+        width, for_depth = config.channels(64), config.channels(16)
+        self.image_stem = nn.Conv2d(3, width - for_depth, 3, padding=1)
+        self.depth_stem = nn.Conv2d(1, for_depth, 3, padding=1)
+        self.body = ResUNet(width, config.resnet)
+        # All heads' hidden layers read the same maps, so they run as one wider layer.
+        self._hidden = [config.channels(hidden) for hidden, _ in heads.values()]
+        self.hidden = normalised(self.body.outputs, sum(self._hidden))
+        self.heads = nn.ModuleDict(
+            {
+                name: nn.Conv2d(hidden + width, outputs, 3, padding=1)
+                for hidden, (name, (_, outputs)) in zip(self._hidden, heads.items(), strict=True)
+            }
+        )
+
+    def predict_heads(self, sparse_m: Tensor, image: Tensor | None) -> dict[str, Tensor]:
+        """Each as float32 (B, outputs, H, W). Only `depth`, in metres, has had its activation."""
+        if image is None:
+            raise ValueError(f"{self.config.name} needs the RGB image")
+        exact = torch.autocast(sparse_m.device.type, enabled=False)
+        mean, spread = (
+            255 * sparse_m.new_tensor(x)[:, None, None] for x in (_IMAGENET_MEAN, _IMAGENET_SPREAD)
+        )
+        with exact:
+            stems = [self.image_stem((image - mean) / spread), self.depth_stem(sparse_m)]
+        first = F.leaky_relu(torch.cat(stems, dim=1), SLOPE).contiguous(memory_format=torch.channels_last)
+        hidden, outputs = self.hidden(self.body(first)).split(self._hidden, dim=1), {}
+        for (name, head), maps in zip(self.heads.items(), hidden, strict=True):
+            maps = torch.cat([maps.float(), first], dim=1)
+            if name == "depth":
+                with exact:
+                    outputs[name] = F.leaky_relu(head(maps), SLOPE)
+            else:
+                outputs[name] = head(maps).float()
+        return outputs

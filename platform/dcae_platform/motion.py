@@ -1,0 +1,113 @@
+"""Training frames with the camera's motion to their neighbours, which is estimated once and stored."""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dcae_core.data import poses
+from dcae_core.data.source import ALL, Motion
+from dcae_core.data.views import View
+from dcae_storage.clips import Clip, clips_of
+from dcae_storage.errors import DataError
+from dcae_storage.frames import Frames
+from dcae_storage.locations import cache_folder
+from dcae_storage.manifest import content_hash
+from dcae_storage.poses import FORMAT_VERSION, Poses, read_poses, write_poses
+from dcae_storage.work import Progress, threaded
+
+_MOVED_M = 0.1  # Over less, the two images are alike at any depth.
+_BLOCK = 128  # Frames whose features are held at once
+_ESTIMATOR = content_hash(Path(poses.__file__).read_bytes())[:8]
+
+
+class Posed(View):
+    """A clip that `store` has not put in `folder` is estimated frame by frame, with the same result."""
+
+    def __init__(self, frames: Frames, folder: Path | None) -> None:
+        super().__init__(frames)
+        self.sparse_m, self.truth_m = frames.sparse_m, frames.truth_m
+        self._clips, self._folder = clips_of(frames.rows), folder
+        self._known: dict[str, Poses] = {}
+
+    def motion(self, index: int) -> Motion:
+        clip = self._clips[bisect.bisect(self._clips, index, key=lambda clip: clip.start) - 1]
+        if clip.digest not in self._known:
+            self._known[clip.digest] = self._stored(clip) or {}
+        known, number = self._known[clip.digest], int(clip.numbers[index - clip.start])
+        if number not in known:
+            known.update(self._estimate(clip, [index - clip.start]))
+        moved = {
+            clip.start + int(np.searchsorted(clip.numbers, other)): pose
+            for other, pose in known[number].items()
+            if pose is not None and np.linalg.norm(pose[:, 3]) > _MOVED_M
+        }
+        return Motion(
+            moved, sum(pose is None for pose in known[number].values()) / max(len(known[number]), 1)
+        )
+
+    def store(self, progress: Progress) -> None:
+        """Put every clip in the folder, and in the cache for other results folders. Say what was found."""
+        for clip in self._clips:
+            if (found := self._stored(clip)) is None:
+                places, label = (
+                    range(len(clip.numbers)),
+                    f"Poses of {self.name(clip.start).rpartition('/')[0]}",
+                )
+                found = dict(progress.track(self._estimate(clip, places), len(places), label))
+            for path in self._paths(clip):
+                if read_poses(path) is None:
+                    write_poses(found, path)
+        kinds = Counter(self._kind(index) for index in range(len(self)))
+        lacking = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if kind)
+        if not kinds[""]:
+            raise DataError(
+                "A photometric loss needs consecutive frames of a moving camera. Of the training frames, "
+                f"{lacking}. Add such drives, or set loss.photometric_weight=0."
+            )
+        progress.note(
+            f"The photometric loss has a posed neighbour for {kinds['']:,} of {len(self):,} frames"
+            + (f"; {lacking}." if lacking else ".")
+        )
+
+    def _kind(self, index: int) -> str:
+        """Why a frame has no neighbour to use; empty if it has one."""
+        motion = self.motion(index)
+        if motion.poses:
+            return ""
+        return "gave no pose" if motion.failure_share == 1 else "stand still or have no frame near"
+
+    def _paths(self, clip: Clip) -> list[Path]:
+        name = f"{clip.digest}-{_ESTIMATOR}.v{FORMAT_VERSION}.parquet"
+        return [folder / "poses" / name for folder in (self._folder, cache_folder()) if folder]
+
+    def _stored(self, clip: Clip) -> Poses | None:
+        return next((found for path in self._paths(clip) if (found := read_poses(path)) is not None), None)
+
+    def _estimate(
+        self, clip: Clip, places: Sequence[int]
+    ) -> Iterator[tuple[int, dict[int, np.ndarray | None]]]:
+        features: dict[int, poses.Features] = {}
+
+        def find(at: int) -> poses.Features:
+            image = self.image(clip.start + at, ALL, ALL)
+            assert image is not None
+            return poses.find_features(image, self.sparse_m(clip.start + at, ALL, ALL))
+
+        def solve(at: int) -> tuple[int, dict[int, np.ndarray | None]]:
+            camera = self.intrinsics(clip.start + at)
+            return int(clip.numbers[at]), {
+                int(clip.numbers[other]): poses.relative_pose(features[at], features[other], camera)
+                for other in clip.neighbours(at)
+            }
+
+        for first in range(0, len(places), _BLOCK):
+            block = places[first : first + _BLOCK]
+            needed = {
+                *itertools.chain.from_iterable([at, *near] for at in block if (near := clip.neighbours(at)))
+            }
+            features = dict(zip(needed, threaded(find, needed), strict=True))
+            yield from threaded(solve, block)
