@@ -9,7 +9,9 @@ from dcae_core.methods import METHODS
 from dcae_core.methods.autoencoder import AutoEncoderConfig
 
 _SUPERVISED: dict[str, Any] = {"data.target": "truth"}
-_NARROW: dict[str, Any] = {"method.narrowing": 4, "optimizer.freeze_norms_at": 0.3}
+_NARROW: dict[str, Any] = {"method.narrowing": 4, "method.resnet": 18, "optimizer.freeze_norms_at": 0.3}
+_S2D: dict[str, Any] = {"loss.depth_norm": 2, "data.colour_jitter": 0.1, "optimizer.learning_rate": 1e-5}
+_S2D_FOR_CPU = _NARROW | {"optimizer.learning_rate": 1e-3}
 
 
 def dcae_paper() -> RunConfig:
@@ -37,15 +39,17 @@ def dcae() -> RunConfig:
 
 def s2d() -> RunConfig:
     """Sparse-to-Dense on ground truth. Its rate is for a million steps, and would not get far in 800."""
-    changes = {"loss.depth_norm": 2, "data.colour_jitter": 0.1, "optimizer.learning_rate": 1e-5}
-    return _preset("s2d", _SUPERVISED | changes, _NARROW | {"optimizer.learning_rate": 1e-3})
+    return _preset("s2d", _SUPERVISED | _S2D, _S2D_FOR_CPU)
 
 
 def s2d_self() -> RunConfig:
-    """Self-supervised: the input points, a neighbouring frame's image, and smoothness."""
-    return s2d().changed(
-        {"data.target": "points", "loss.photometric_weight": 0.1, "loss.smoothness_weight": 0.1}
-    )
+    """Self-supervised: the input points, a neighbouring frame's image, and smoothness.
+
+    In a short run the squared error on the points drowns the two terms that teach what lies between them.
+    """
+    published = {"loss.photometric_weight": 0.1, "loss.smoothness_weight": 0.1}
+    short = {"loss.depth_norm": 1, "loss.photometric_weight": 0.4, "loss.smoothness_weight": 1.5}
+    return _preset("s2d", _S2D | published, _S2D_FOR_CPU | short)
 
 
 def nlspn() -> RunConfig:

@@ -11,6 +11,7 @@ from dcae_platform.plan import Published
 from dcae_platform.study import Ablation
 
 ONE_FRAME = {"loss.photometric_weight": 0}
+DEPTH_ALONE = ONE_FRAME | {"loss.depth_norm": 2, "loss.smoothness_weight": 0}
 
 study = Ablation(
     name="s2d_supervision",
@@ -19,9 +20,9 @@ study = Ablation(
     variants={
         "self-supervised": {},
         "photometric only": {"data.target": "none"},
-        "supervised": ONE_FRAME | {"data.target": "truth", "loss.smoothness_weight": 0},
+        "supervised": DEPTH_ALONE | {"data.target": "truth"},
         "points and smoothness": ONE_FRAME,
-        "hidden points": ONE_FRAME | {"data.hidden_share": 0.2, "loss.smoothness_weight": 0},
+        "hidden points": DEPTH_ALONE | {"data.hidden_share": 0.2},
     },
     published=Published(
         source="Table 3 of the Sparse-to-Dense paper, on KITTI's validation set with one seed",

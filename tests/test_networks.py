@@ -145,3 +145,12 @@ def test_weights_come_from_the_hub_by_name(monkeypatch):
     assert torch.equal(
         method.body.stages.layer4[1].bn2.running_var, load_file(path)["layer4.1.bn2.running_var"]
     )
+
+
+def test_a_very_narrow_encoder_trains_in_bf16():
+    """oneDNN's strided 1x1 convolution would abort the process here, on a CPU with native bf16."""
+    method = initial_method(configured("s2d", resnet=18, narrowing=8), CPU)
+    with torch.autocast("cpu", torch.bfloat16):
+        depth_m = method(torch.rand(8, 1, 64, 192), torch.rand(8, 1, 64, 192)).depth_m
+    depth_m.sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in method.parameters())

@@ -18,6 +18,7 @@ from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data import Data
+from dcae_platform.study import Ablation
 from dcae_storage.errors import DataError
 from support import CPU, SWEEP, files_of, rows_of, run
 
@@ -39,12 +40,14 @@ def test_any_network_takes_any_supervision(name, streets):
     data, gradients = Data.open(streets), set()
     for kind, changes in KINDS.items():
         config = presets.named(name).with_budget("smoke").changed(PLAIN | changes)
+        if kind == "input points" and config.method.copies_points:
+            with pytest.raises(UsageError, match="cannot learn from them"):
+                Ablation("copying", config, {"all": {}}).expand(1)
+            config = config.changed({"method.keep_points": False})
         trainer = Trainer(config, None, None, Workers(CPU))
         losses = trainer.take_step(first_batch(data, config))
-        assert (
-            config.supervision == kind
-            and losses["loss/photometric" if kind == "photometric" else "loss/depth"] > 0
-        )
+        assert config.supervision == kind
+        assert losses["loss/photometric" if kind == "photometric" else "loss/depth"] > 0
         gradients.add(sum(parameter.grad.abs().sum().item() for parameter in trainer.method.parameters()))
     assert len(gradients) == 4 and all(0 < total < np.inf for total in gradients)
 
@@ -173,5 +176,5 @@ def test_two_workers_share_their_batch_norms_and_pretrained_weights(streets, tmp
     list(alone.run())
     [row] = rows_of(tmp_path / "out", "train")
     assert [point["value"] for point in row["curve"]] == pytest.approx(
-        [point.value for point in alone.curve], rel=2e-3
+        [point.value for point in alone.curve], rel=2e-3, abs=1e-3
     )

@@ -36,14 +36,14 @@ class _Block(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
         self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
-        self.downsample = nn.Sequential()
+        self._stride, self.downsample = stride, nn.Sequential()
         if stride > 1:
-            self.downsample.extend(
-                [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)]
-            )
+            self.downsample.extend([nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs)])
 
     def forward(self, maps: Tensor) -> Tensor:
-        return (self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())) + self.downsample(maps)).relu_()
+        # Not a strided 1x1 convolution, whose gradient corrupts the heap in oneDNN below 16 channels.
+        shortcut = self.downsample(maps[..., :: self._stride, :: self._stride])
+        return (self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())) + shortcut).relu_()
 
 
 class ResUNet(nn.Module):

@@ -33,6 +33,11 @@ class MethodConfig(Settings):
         return True
 
     @property
+    def copies_points(self) -> bool:
+        """Whether its output has the input's points before any training."""
+        return False
+
+    @property
     def inputs(self) -> str:
         """What it needs at inference, in words."""
         image = {"grey": ["grey"], "rgb": ["RGB"], None: []}[self.inference_image]

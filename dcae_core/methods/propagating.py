@@ -17,6 +17,10 @@ class PropagatingConfig(ResidualConfig):
     keep_points: bool = True  # Measured pixels are reset in every step.
 
     @property
+    def copies_points(self) -> bool:
+        return self.keep_points
+
+    @property
     def inference_image(self) -> ImageKind:
         return "rgb"
 

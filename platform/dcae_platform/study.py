@@ -70,6 +70,11 @@ class Study:
                 f"{self.name} has nothing to train: its method does not learn, or budget.steps is 0. "
                 "To score such a method, use: dcae evaluate --model NAME"
             )
+        if config.supervision == "input points" and config.method.copies_points:
+            raise UsageError(
+                f"{config.method.name} copies its input points, so it cannot learn from them. Set "
+                "data.hidden_share=0.2, or method.keep_points=false."
+            )
 
 
 @dataclass(frozen=True)
