@@ -1,12 +1,12 @@
 import os
 import shutil
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import support
 from dcae_storage.scenes import Streets, write_streets
 from support import SAMPLE
 
@@ -52,5 +52,4 @@ def kitti():
 
 @pytest.fixture
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    return support.free_port()

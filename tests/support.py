@@ -1,15 +1,20 @@
 """Running the product as its users do, and small inputs for its parts."""
 
 import re
+import socket
 import subprocess
 import time
+import urllib.error
+import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 import torch
 
 from dcae_core.batch import Batch
-from dcae_platform.tracking import tracking_uri
+from dcae_platform.tracking.store import tracking_uri
 
 CPU = torch.device("cpu")
 CHECKOUT = Path(__file__).parents[1]
@@ -52,6 +57,27 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "Timed out"
         time.sleep(0.1)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(url):
+    try:
+        return urllib.request.urlopen(url, timeout=5)
+    except OSError as error:
+        return isinstance(error, urllib.error.HTTPError)
+
+
+def kill_tree(process):
+    """As a power cut does. Only `process` and what it started."""
+    doomed = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    for each in doomed:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
 
 
 def files_of(root, role):

@@ -11,7 +11,7 @@ from dcae_core import presets
 from dcae_core.errors import UsageError
 from dcae_platform.cli.shared import parse_changes
 from dcae_platform.output import resolve_out
-from dcae_platform.placement import Node, Placement, Request, place
+from dcae_platform.placement import Node, Request, place
 from dcae_platform.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_storage import codec
@@ -86,17 +86,21 @@ def test_a_study_cannot_leave_or_usurp_its_folder(name):
 @pytest.mark.parametrize(
     ("asked", "nodes", "trials", "expected"),
     [
-        (Request(), [Node(2, 0)], 30, Placement(1, 1, 0, 2)),
-        (Request(), [Node(16, 0)], 1, Placement(1, 16, 0, 1)),
-        (Request(), [Node(16, 0)], 5, Placement(1, 3, 0, 5)),
-        (Request(workers=2), [Node(2, 0)], 30, Placement(2, 1, 0, 1)),
-        (Request(), [Node(4, 0), Node(64, 4)], 30, Placement(1, 8, 1, 4)),
-        (Request(gpus=0.25), [Node(16, 2)], 30, Placement(1, 2, 0.25, 8)),
-        (Request(gpus=0), [Node(4, 1)], 30, Placement(1, 1, 0, 4)),
+        (Request(), [Node(2, 0)], 30, (1, 1, 0, 2)),
+        (Request(), [Node(16, 0)], 1, (1, 16, 0, 1)),
+        (Request(), [Node(16, 0)], 5, (1, 3, 0, 5)),
+        (Request(workers=2), [Node(2, 0)], 30, (2, 1, 0, 1)),
+        (Request(), [Node(4, 0), Node(64, 4)], 30, (1, 8, 1, 4)),
+        (Request(gpus=0.25), [Node(16, 2)], 30, (1, 2, 0.25, 8)),
+        (Request(parallel=2), [Node(16, 0)], 30, (1, 8, 0, 2)),
+        (Request(cpus=8, gpus=1, wait=True), [Node(16, 2)], 30, (1, 8, 1, 3)),
+        (Request(cpus=8, gpus=1, wait=True, parallel=12), [Node(0, 0)], 30, (1, 8, 1, 12)),
+        (Request(gpus=0), [Node(4, 1)], 30, (1, 1, 0, 4)),
     ],
 )
 def test_placement(asked, nodes, trials, expected):
-    assert place(asked, nodes, trials) == expected
+    placed = place(asked, nodes, trials)
+    assert (placed.workers, placed.cpus, placed.gpus, min(placed.at_once(nodes), trials)) == expected
 
 
 def test_an_impossible_request_shows_its_arithmetic():

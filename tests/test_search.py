@@ -22,7 +22,7 @@ from dcae_platform.report.html import report_page
 from dcae_platform.results import StudyResults
 from dcae_platform.search import Branch, Choice, Range, Search
 from dcae_platform.search.driver import Driver
-from dcae_platform.search.history import storage_url
+from dcae_platform.search.history import opened, storage_url
 from dcae_platform.search.runner import prepare_search
 from dcae_platform.work import run_trial
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
@@ -46,16 +46,16 @@ def drive(streets, out, trials, space=SPACE, latency=False, jobs=None, execute=e
     study, ran = prepared.selection, []
     (out / "s").mkdir(parents=True, exist_ok=True)
     monitor = Monitor(out, study.plan, study.configs)
-    driver = Driver(prepared.search, study, trials, monitor).using(
-        JobMaker.for_runs(study, prepared.samples, cache=True).job
-    )
-    while job := driver.take():
-        execute(job)
-        ran.append((job.folder.path.name, job.until))
-        if len(ran) == jobs:
-            return None, ran
-        driver.ended(job)
-    driver.finish()
+    with opened(prepared.search, study.plan, out) as history:
+        driver = Driver(prepared.search, study, trials, monitor, history)
+        driver.using(JobMaker.for_runs(study, prepared.samples, cache=True).job)
+        while job := driver.take():
+            execute(job)
+            ran.append((job.folder.path.name, job.until))
+            if len(ran) == jobs:
+                return None, ran
+            driver.ended(job)
+        driver.finish()
     by_trial = {cell.trial_id: monitor.plan.result(out, cell.trial_id) for cell in monitor.plan.cells}
     return StudyResults(out, monitor.plan, by_trial, {}), ran
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +12,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from filelock import FileLock
 
 from support import SWEEP, files_of, mlflow_runs, refusal, rows_of, run, wait_for
 
@@ -103,23 +101,6 @@ def test_a_second_run_trains_nothing(study):
     assert "30 trials, 10 to run" in run(*command, "--dry-run", cwd=out.parent).stdout
 
 
-def test_an_mlflow_outage_costs_only_the_mirror(study, free_port, tmp_path):
-    out, command, _ = study
-    shutil.copytree(out / "trials", tmp_path / out.name / "trials")
-    down = os.environ | {"MLFLOW_TRACKING_URI": f"http://user:secret@127.0.0.1:{free_port}"}
-    done = run(*command, "--seeds", 1, cwd=tmp_path, env=down)
-    assert "MLflow failed" in done.stderr and "secret" not in done.stderr + done.stdout
-    assert [row["mlflow_run_id"] for row in rows_of(tmp_path / out.name, NAME)] == [None] * 10
-    run(*command, "--seeds", 1, cwd=tmp_path)
-    assert all(row["mlflow_run_id"] for row in rows_of(tmp_path / out.name, NAME))
-
-
-def test_a_second_driver_is_refused(study):
-    out, command, _ = study
-    with FileLock(out / NAME / ".lock"):
-        assert "Another process" in refusal(*command, cwd=out.parent)
-
-
 def test_the_ui_serves_the_runs(study, free_port):
     command = ["dcae", "ui", "--out", str(study[0]), "--port", str(free_port)]
     run_id = rows_of(study[0], NAME)[0]["mlflow_run_id"]
@@ -153,30 +134,6 @@ def test_bad_trials_spoil_only_themselves(own_streets, tmp_path):
     states = {run.data.tags["state"]: run.info.status for run in mlflow_runs(tmp_path / "out", "own")[2]}
     assert states == {"complete": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
     assert "1 to run" in run(*own_sweep(tmp_path, own_streets, variants, "--dry-run")).stdout
-
-
-def test_a_stopped_study_resumes_in_its_own_mlflow_run(streets, tmp_path):
-    out, steps = tmp_path / "out", 400
-    command = own_sweep(tmp_path, streets, {"only": {}}, "--set", f"budget.steps={steps}", "--cpus", 1)
-    with subprocess.Popen(command, env=os.environ | {"DCAE_CHECKPOINT_SECONDS": "1"}) as driver:
-        try:
-            wait_for(lambda: list(out.glob("trials/*/resume.safetensors")) and mlflow_runs(out, "own")[2])
-            helpers = psutil.Process(driver.pid).children(recursive=True)
-        finally:
-            driver.terminate()
-    assert driver.returncode != 0 and not psutil.wait_procs(helpers, timeout=30)[1]
-    _, [parent], [child] = mlflow_runs(out, "own")
-    assert (parent.info.status, child.info.status) == ("KILLED", "KILLED")
-
-    # A mark in the checkpoint's curve shows whether the run goes on from there or starts again.
-    [resume] = out.glob("trials/*/resume.safetensors")
-    resume.write_bytes(resume.read_bytes().replace(b"loss/depth", b"loss/marks", 1))
-    run(*command)
-    client, [parent], [resumed] = mlflow_runs(out, "own")
-    assert (resumed.info.run_id, resumed.info.status) == (child.info.run_id, "FINISHED")
-    logged = [point.step for point in client.get_metric_history(child.info.run_id, "loss/guidance")]
-    assert sorted(logged) == list(range(10, steps + 1, 10))
-    assert rows_of(out, "own")[0]["curve"][0]["name"] == "loss/marks" and not resume.exists()
 
 
 def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):

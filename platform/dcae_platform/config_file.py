@@ -2,28 +2,30 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location, local_copy
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 1 << 20
 
 
-def write_config(config: RunConfig, path: Path) -> None:
+def write_config(config: RunConfig, path: Location) -> None:
     tree = {"version": FORMAT_VERSION} | config.model_dump(mode="json")
     with atomic_path(path) as scratch:
         scratch.write_text(json.dumps(tree, indent=2) + "\n", encoding="utf-8")
 
 
-def read_config(path: Path) -> RunConfig:
-    if path.stat().st_size > _MAX_BYTES:
-        raise UsageError(f"{path} is over 1 MB, so it is no config. Give a winner.json.")
+def read_config(path: Location) -> RunConfig:
+    with local_copy(path) as file:
+        if file.stat().st_size > _MAX_BYTES:
+            raise UsageError(f"{path} is over 1 MB, so it is no config. Give a winner.json.")
+        content = file.read_bytes()
     try:
-        tree = json.loads(path.read_bytes(), object_pairs_hook=_once_each)
+        tree = json.loads(content, object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(tree, dict) or not isinstance(tree.get("version"), int):

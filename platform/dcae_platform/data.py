@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from dcae_core.errors import unknown
 from dcae_platform.motion import Posed
 from dcae_platform.plan import HELD_OUT, DataLabel
 from dcae_storage import checks, index, scenes
+from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
 from dcae_storage.manifest import Manifest, content_hash
@@ -42,10 +42,12 @@ class Data:
     manifest: Manifest
     split: str  # The split that is scored
     stand_in: Manifest | None = None  # Synthetic frames to train on, where `manifest` has none
-    shared_folder: Path | None = None  # Which every node sees, for what is computed from the frames
+    shared_folder: Location | None = None  # Which every node sees, for what is computed from the frames
 
     @classmethod
-    def open(cls, path: Path | None, progress: Progress = SILENT, split: str | None = None) -> "Data":
+    def open(
+        cls, path: Location | str | None, progress: Progress = SILENT, split: str | None = None
+    ) -> "Data":
         """Index and check `path`, or the built-in streets. The benchmark's selection is preferred."""
         manifest = index.open_data(path or scenes.built_in("streets", progress), progress=progress)
         findings = checks.examine(manifest, progress=progress)
@@ -64,7 +66,7 @@ class Data:
         )
 
     @classmethod
-    def open_rooms(cls, path: Path | None, progress: Progress = SILENT) -> "Data":
+    def open_rooms(cls, path: Location | str | None, progress: Progress = SILENT) -> "Data":
         """NYUv2, or the built-in rooms. Those also do the training for a folder of test frames alone."""
         data = cls.open(path or scenes.built_in("rooms", progress), progress)
         if data.manifest.layout != "nyu":
@@ -219,7 +221,7 @@ class Data:
             frames = Frames(self.manifest, self.split, _given("sparse", "truth", image), **options)
         return frames if config.evaluation == EvaluationConfig() else Thinned(frames, config.evaluation)
 
-    def stored(self, folder: Path) -> "StoredData":
+    def stored(self, folder: Location) -> "StoredData":
         """Write the manifests, so that workers read the very frames that the driver checked."""
         paths = []
         for manifest in filter(None, (self.manifest, self.stand_in)):
@@ -230,7 +232,7 @@ class Data:
 
 @dataclass(frozen=True)
 class StoredData:
-    manifests: tuple[Path, ...]
+    manifests: tuple[Location, ...]
     split: str
 
     def open(self) -> Data:

@@ -2,23 +2,22 @@
 
 import json
 from os import PathLike
-from pathlib import Path
 
 import pandas as pd
-import pyarrow.parquet as pq
 
 from dcae_core.errors import unknown
 from dcae_platform.output import studies_in
 from dcae_platform.report.exports import records
 from dcae_platform.report.summary import summarise
-from dcae_platform.results import RESULTS_FILE, StudyResults
+from dcae_platform.results import RESULTS_FILE, StudyResults, read_table
+from dcae_storage.bucket import location
 
 
 def load_trials(out: str | PathLike[str], study: str | None = None) -> pd.DataFrame:
     """A row for each trial of one study under `out`, or of all, with a column for each setting."""
     frames = []
     for results in _studies(out, study):
-        frame = pq.ParquetFile(results.folder / RESULTS_FILE).read().to_pandas()
+        frame = read_table(results.folder / RESULTS_FILE).to_pandas()
         settings = pd.json_normalize(frame["config"].map(json.loads).tolist())
         frame.insert(0, "study", results.plan.name)
         frames.append(frame.join(settings.drop(columns=frame.columns, errors="ignore")))
@@ -33,7 +32,7 @@ def load_summary(out: str | PathLike[str], study: str | None = None) -> pd.DataF
 
 
 def _studies(out: str | PathLike[str], study: str | None) -> list[StudyResults]:
-    folders = {folder.name: folder for folder in studies_in(Path(out).expanduser(), RESULTS_FILE)}
+    folders = {folder.name: folder for folder in studies_in(location(out), RESULTS_FILE)}
     if study is not None and study not in folders:
         raise unknown("study", study, folders)
     return [StudyResults.read(folder) for name, folder in folders.items() if study in (None, name)]

@@ -1,17 +1,28 @@
 """What a study hands to an engine, and how a job's errors are kept to itself."""
 
+import errno
+import os
 import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from filelock import FileLock
-
 from dcae_core.config import RunConfig
+from dcae_core.errors import UsageError
 from dcae_platform.data import StoredData
 from dcae_platform.plugins import Plugin
 from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_storage import atomic, locks
+from dcae_storage.bucket import Location
+
+_MAX_DEATHS = 3
+
+
+def checkpoint_interval_s() -> float:
+    try:
+        return float(os.environ.get("DCAE_CHECKPOINT_SECONDS", 30))
+    except ValueError as error:
+        raise UsageError("DCAE_CHECKPOINT_SECONDS must be a number of seconds.") from error
 
 
 @dataclass(frozen=True)
@@ -24,7 +35,8 @@ class Job:
     build_cache: bool
     model: TrialFolder | None = None  # The trial whose model it scores, if it trains none itself
     until: int | None = None  # The step at which it stops with a checkpoint, for a search to judge it
-    pretrained: Path | None = None  # A copy of its ImageNet weights, where every node sees it
+    pretrained: Location | None = None  # A copy of its ImageNet weights, where every node sees it
+    checkpoint_s: float = field(default_factory=checkpoint_interval_s)
 
     def config(self) -> RunConfig:
         if self.plugin:
@@ -55,24 +67,53 @@ class JobList:
         self._unfinished.remove(job.folder)
 
 
+class Deaths:
+    """Tells a pre-empted trial, which gets further each time, from one that kills its own worker."""
+
+    def __init__(self) -> None:
+        self._seen: dict[TrialFolder, tuple[int, int]] = {}  # The furthest step, and the deaths since
+
+    def survives(self, job: Job, error: BaseException) -> bool:
+        """After `error` has ended an attempt: whether to make another. If not, the trial has a result."""
+        stop_if_disk_full(error)
+        if job.folder.result():
+            return False
+        progress, (furthest, deaths) = job.folder.progress(), self._seen.get(job.folder, (0, 0))
+        step = progress.step if progress else 0
+        self._seen[job.folder] = (step, 1) if step > furthest else (furthest, deaths + 1)
+        if self._seen[job.folder][1] < _MAX_DEATHS:
+            return True
+        message = (
+            f"Its worker died {_MAX_DEATHS} times without getting further. If it ran out of memory, lower "
+            "budget.batch_size or --parallel."
+        )
+        record_failure(job, error, message)
+        return False
+
+
 def attempt(job: Job, run: Callable[[], None]) -> None:
     """Call `run` unless the trial is done, perhaps by another study. An error fails this trial only."""
-    job.folder.path.mkdir(parents=True, exist_ok=True)
-    with FileLock(job.folder.path / ".lock"):
+    with locks.locked(job.folder.path / ".lock", wait=True):
         if job.folder.is_done():
             return
+        job.folder.drop_scratch()
         try:
             run()
         except Exception as error:
             record_failure(job, error)
 
 
-def record_failure(job: Job, error: BaseException) -> None:
-    job.folder.path.mkdir(parents=True, exist_ok=True)
-    job.folder.error_log.write_text("".join(traceback.format_exception(error)), encoding="utf-8")
-    # Ray wraps a worker's error in its traceback, whose last line is the message.
-    message = (str(error).strip() or type(error).__name__).splitlines()[-1]
-    job.folder.finish(TrialResult(state="failed", config=job.config_json, error=message))
+def stop_if_disk_full(error: BaseException) -> None:
+    """That ends the study, since every other trial would train only to lose its work."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        raise error
+
+
+def record_failure(job: Job, error: BaseException, message: str = "") -> None:
+    stop_if_disk_full(error)
+    atomic.write(job.folder.error_log, "".join(traceback.format_exception(error)).encode(errors="replace"))
+    message = message or " ".join(str(error).split()) or type(error).__name__
+    job.folder.finish(TrialResult(state="failed", config=job.config_json, error=message[:500]))
 
 
 def require_trace(job: Job) -> None:

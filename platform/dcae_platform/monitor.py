@@ -3,85 +3,99 @@
 Reading the folders, not Ray's reports, works alike under Tune and Train, and never holds up a worker.
 """
 
+import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
 
 from dcae_core.config import RunConfig
 from dcae_platform.console import Bar, duration, say
+from dcae_platform.job import Job, JobSource
 from dcae_platform.plan import Cell, DataLabel, Plan
 from dcae_platform.report.columns import rmse_column
-from dcae_platform.tracking import Tracker
+from dcae_platform.tracking.runs import Tracker
 from dcae_platform.trial import TrialFolder, TrialProgress, TrialResult
+from dcae_storage.bucket import Location
 
 _POLL_INTERVAL_S = 0.5
 _CURVE_INTERVAL_S = 10.0
-_RETRY_INTERVAL_S = 30.0
+_RETRY_INTERVAL_S = 10.0
 
 
 class Monitor:
-    def __init__(self, out: Path, plan: Plan, configs: Mapping[str, RunConfig]) -> None:
+    def __init__(self, out: Location, plan: Plan, configs: Mapping[str, RunConfig]) -> None:
         self.results: dict[str, TrialResult] = {}
         self.plan = plan  # A search puts a longer one here with each trial, after adding to `configs`.
+        self.run_ids: dict[str, str] = {}
         self._out, self._configs = out, configs
         self._cells: dict[str, Cell] = {}
         self._running: dict[str, TrialProgress] = {}
-        self._mirrored: set[str] = set()
+        self._active, self._ended = set[str](), SimpleQueue[str]()
+        self._enrolled = self._mirrored = 0  # How many of the plan's cells; of the results
         self._curve_due: dict[str, float] = {}
         self._tracker: Tracker | None = None
-        self._retry_at = 0.0
-        self._poll()
+        self._retry_at, self._stop = 0.0, threading.Event()
 
-    @property
-    def run_ids(self) -> dict[str, str]:
-        return self._tracker.run_ids if self._tracker else {}
+    def following(self, source: JobSource) -> JobSource:
+        return _Followed(source, self._active, self._ended)
 
     @contextmanager
     def watching(self, trials: int, steps: int) -> Iterator[None]:
         """Follow the trials from a thread while the block runs. The numbers are the study's totals."""
-        stop = threading.Event()
+
+        def report() -> None:
+            for cell, result in self._poll():
+                if not cell.reference or result.error:
+                    say(f"{cell.label}: {outcome(result, self.plan.data)}")
 
         def watch() -> None:
             with Bar("Starting", steps) as bar:
-                stopping = False
-                while not stopping:
-                    stopping = stop.wait(_POLL_INTERVAL_S)
-                    for cell, result in self._poll():
-                        if not cell.reference or result.error:
-                            say(f"{cell.label}: {outcome(result, self.plan.data)}")
-                    finished = [
-                        cell for cell in map(self._cells.__getitem__, self.results) if not cell.reference
-                    ]
-                    done = sum(cell.steps for cell in finished if not cell.model_id)
-                    done += sum(progress.step for progress in self._running.values())
-                    label = f"{len(finished)} of {trials} trials, {len(self._running)} running"
-                    bar.show(label, done, measured=bool(self._running))
+                while not self._stop.wait(_POLL_INTERVAL_S):
                     if time.monotonic() >= self._retry_at:
                         self._with_tracker(self._mirror)
+                    with suppress(OSError):  # Storage that stays away stops the study elsewhere.
+                        report()
+                    finished = [self._cells[key] for key in self.results if not self._cells[key].reference]
+                    done = sum(cell.steps for cell in finished if not cell.model_id)
+                    done += sum(progress.step for progress in self._running.values())
+                    label = f"{len(finished)} of {trials} trials, {len(self._active)} running"
+                    bar.show(label, done, measured=bool(self._running))
 
-        self._poll()  # What a search had done before is no news.
-        self._with_tracker(self._mirror)
+        self._poll()  # What was done before is no news.
         thread = threading.Thread(target=watch)
         thread.start()
         try:
             yield
         finally:
-            stop.set()
+            self._stop.set()
             thread.join()
+            self._stop.clear()
+        report()
 
     def collect(self) -> None:
         """Take in the last results, and try MLflow once more however it fared before."""
-        self._poll()
+        self._enrol()
+        self._read(self._cells)
         self._with_tracker(self._mirror)
 
-    def close(self, status: str, files: Sequence[Path] = ()) -> None:
-        if self._tracker:
+    def close(self, status: str, files: Sequence[Location] = ()) -> None:
+        if self._tracker or self.run_ids:
             self._with_tracker(lambda tracker: tracker.close(status, files))
 
     def _poll(self) -> list[tuple[Cell, TrialResult]]:
-        finished, cells = [], self.plan.cells
+        """Look only at the trials that are new or with a worker, so that a large study costs no more."""
+        due = self._enrol() | dict.fromkeys(self._active.copy())
+        while not self._ended.empty():
+            due[self._ended.get()] = None
+        return self._read(due)
+
+    def _enrol(self) -> dict[str, None]:
+        """The ids that the plan has gained."""
+        cells, known = self.plan.cells[self._enrolled :], len(self._cells)
+        self._enrolled += len(cells)
         for cell in cells:
             self._cells.setdefault(cell.trial_id, cell)
         for cell in cells:
@@ -93,12 +107,16 @@ class Monitor:
                     "factors": {},
                 }
                 self._cells[cell.model_id] = cell.model_copy(update=training)
-        for trial_id in [trial_id for trial_id in self._cells if trial_id not in self.results]:
+        return dict.fromkeys(itertools.islice(self._cells, known, None))
+
+    def _read(self, trial_ids: Iterable[str]) -> list[tuple[Cell, TrialResult]]:
+        finished = []
+        for trial_id in [key for key in trial_ids if key in self._cells and key not in self.results]:
             if result := self.plan.result(self._out, trial_id):
                 self.results[trial_id] = result
                 self._running.pop(trial_id, None)
                 finished.append((self._cells[trial_id], result))
-            elif progress := TrialFolder.of(self._out, trial_id).progress():
+            elif trial_id in self._active and (progress := TrialFolder.of(self._out, trial_id).progress()):
                 self._running[trial_id] = progress
         return finished
 
@@ -107,26 +125,48 @@ class Monitor:
             if time.monotonic() >= self._curve_due.get(trial_id, 0):
                 tracker.mirror(self._cells[trial_id], self._configs[trial_id].flat(), progress.curve, None)
                 self._curve_due[trial_id] = time.monotonic() + _CURVE_INTERVAL_S
-        for trial_id in [trial_id for trial_id in self.results if trial_id not in self._mirrored]:
+        for trial_id in list(itertools.islice(self.results, self._mirrored, None)):
+            if self._stop.is_set():  # A stop does not wait for a backlog.
+                return
             cell, result = self._cells[trial_id], self.results[trial_id]
             if not cell.reference:
                 tracker.mirror(cell, self._configs[trial_id].flat(), result.curve, result)
             elif result.scores:
                 tracker.mirror_reference(cell, result.scores)
-            self._mirrored.add(trial_id)
+            self._mirrored += 1
 
     def _with_tracker(self, action: Callable[[Tracker], None]) -> None:
         try:
-            self._tracker = self._tracker or Tracker(self._out, self.plan)
+            if self._tracker is None:
+                self._tracker = Tracker(self._out, self.plan)
+                self.run_ids = self._tracker.run_ids
             action(self._tracker)
         except Exception as error:
             # The folders are the record, so training goes on. The message could quote a password in the URI.
             if not self._retry_at:
                 say(
-                    f"MLflow failed ({type(error).__name__}); check MLFLOW_TRACKING_URI. Training goes on, "
-                    "and the same command mirrors the results later."
+                    f"MLflow failed ({type(error).__name__}); check MLFLOW_TRACKING_URI. Training goes on. "
+                    "The runs follow once it answers, or with the same command."
                 )
-            self._retry_at = time.monotonic() + _RETRY_INTERVAL_S
+            # The failed call may yet have taken effect, so a new tracker asks the server what it has.
+            self._tracker, self._retry_at = None, time.monotonic() + _RETRY_INTERVAL_S
+
+
+@dataclass(frozen=True)
+class _Followed:
+    source: JobSource
+    active: set[str]
+    ended_ids: SimpleQueue[str]
+
+    def take(self) -> Job | None:
+        if job := self.source.take():
+            self.active.add(job.folder.path.name)
+        return job
+
+    def ended(self, job: Job) -> None:
+        self.source.ended(job)
+        self.active.discard(job.folder.path.name)
+        self.ended_ids.put(job.folder.path.name)
 
 
 def outcome(result: TrialResult, data: DataLabel) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from dcae_core.data import poses
 from dcae_core.data.source import ALL, Motion
 from dcae_core.data.views import View
+from dcae_storage.bucket import Location
 from dcae_storage.clips import Clip, clips_of
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
@@ -27,7 +28,7 @@ _ESTIMATOR = content_hash(Path(poses.__file__).read_bytes())[:8]
 class Posed(View):
     """A clip that `store` has not put in `folder` is estimated frame by frame, with the same result."""
 
-    def __init__(self, frames: Frames, folder: Path | None) -> None:
+    def __init__(self, frames: Frames, folder: Location | None) -> None:
         super().__init__(frames)
         self.sparse_m, self.truth_m = frames.sparse_m, frames.truth_m
         self._clips, self._folder = clips_of(frames.rows), folder
@@ -80,7 +81,7 @@ class Posed(View):
             return ""
         return "gave no pose" if motion.failure_share == 1 else "stand still or have no frame near"
 
-    def _paths(self, clip: Clip) -> list[Path]:
+    def _paths(self, clip: Clip) -> list[Location]:
         name = f"{clip.digest}-{_ESTIMATOR}.v{FORMAT_VERSION}.parquet"
         return [folder / "poses" / name for folder in (self._folder, cache_folder()) if folder]
 

@@ -1,12 +1,12 @@
 """A study, expanded: which trial fills which cell of its table."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from dcae_platform.records import Record
 from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_storage.bucket import Location
 
 FILE_NAME = "plan.json"
 # The split that a search is scored on: points taken out of the input, in frames taken out of training.
@@ -137,10 +137,10 @@ class Plan(Record):
         """The study in which a search's winner meets the default."""
         return f"{self.name}_winner"
 
-    def pruning_record(self, out: Path, trial_id: str) -> Path:
+    def pruning_record(self, out: Location, trial_id: str) -> Location:
         """Not in the trial's folder, because another study may yet train that trial to its end."""
         return out / self.name / "pruned" / f"{self.key}-{trial_id}.json"
 
-    def result(self, out: Path, trial_id: str) -> TrialResult | None:
+    def result(self, out: Location, trial_id: str) -> TrialResult | None:
         pruned = TrialResult.read(self.pruning_record(out, trial_id)) if self.search else None
         return pruned or TrialFolder.of(out, trial_id).result()

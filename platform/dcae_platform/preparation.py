@@ -1,9 +1,7 @@
 """From a study to its plan and its jobs, with every check that needs no compute."""
 
-import shutil
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 
@@ -20,7 +18,11 @@ from dcae_platform.placement import Request
 from dcae_platform.plan import Cell, Plan
 from dcae_platform.study import Ablation, Study
 from dcae_platform.trial import TrialFolder
-from dcae_storage.atomic import atomic_path
+from dcae_storage import atomic
+from dcae_storage.bucket import Location
+from dcae_storage.layouts import walk
+from dcae_storage.locations import cache_folder
+from dcae_storage.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Prepared:
     plan: Plan
     configs: dict[str, RunConfig]  # By trial id: of the cells, and of any model that they only score
     data: Data
-    out: Path
+    out: Location
     request: Request
 
     def folder(self, trial_id: str) -> TrialFolder:
@@ -38,7 +40,7 @@ class Prepared:
         return {key: config for key, config in self.configs.items() if not self.folder(key).is_done()}
 
 
-def open_data(study: Study, path: Path | None) -> Data:
+def open_data(study: Study, path: Location | str | None) -> Data:
     return (Data.open_rooms if study.scenes == "rooms" else Data.open)(path, PROGRESS)
 
 
@@ -58,7 +60,12 @@ def check_runs(configs: Collection[RunConfig], data: Data, request: Request) -> 
 
 
 def prepare(
-    study: Ablation, budget_name: str, seeds: int, data: Data | Path | None, out: Path, request: Request
+    study: Ablation,
+    budget_name: str,
+    seeds: int,
+    data: Data | Location | str | None,
+    out: Location,
+    request: Request,
 ) -> Prepared:
     runs = study.expand(seeds)
     data = data if isinstance(data, Data) else open_data(study, data)
@@ -107,19 +114,24 @@ class JobMaker:
     cache: bool
 
     @classmethod
-    def for_runs(cls, study: Prepared, configs: Collection[RunConfig], *, cache: bool) -> "JobMaker":
-        """Put in place the frames that such runs read."""
-        # Packing decodes every frame once, which a short study on a large data set would never earn back.
-        reads = sum(c.budget.steps * c.budget.batch_size for c in configs if not c.borrows_model)
-        repays = reads > study.plan.data.train_frames
-        cache, data = cache and repays, replace(study.data, shared_folder=study.out / "manifests")
-        for config in {reading(c): c for c in configs}.values():
-            data.validation(config, build_cache=cache, progress=PROGRESS)
-            if config.trains_here:
-                frames = data.training(config, build_cache=cache, progress=PROGRESS)
-                if isinstance(frames, Posed) and repays:
-                    frames.store(PROGRESS)
-        return cls(study, data.stored(study.out / "manifests"), cache)
+    def for_runs(
+        cls, study: Prepared, configs: Collection[RunConfig], *, cache: bool, other_nodes: bool = False
+    ) -> "JobMaker":
+        """Write under --out what workers need in order to find the frames."""
+        data, folder = study.data, study.out / "manifests"
+        if other_nodes:
+            stand_in = data.stand_in and _shared_scenes(data.stand_in, folder)
+            data = replace(data, manifest=_shared_scenes(data.manifest, folder), stand_in=stand_in)
+        return cls(study, data.stored(folder), cache and _repays(study, configs))
+
+    def store_poses(self, configs: Collection[RunConfig]) -> None:
+        data = replace(self.study.data, shared_folder=self.study.out / "manifests")
+        for config in {
+            reading(c): c for c in configs if c.trains_here and c.loss.photometric_weight
+        }.values():
+            frames = data.training(config, build_cache=False)
+            if isinstance(frames, Posed) and _repays(self.study, configs):
+                frames.store(PROGRESS)
 
     def job(self, config: RunConfig, until: int | None = None) -> Job:
         def folder(config: RunConfig) -> TrialFolder:
@@ -137,10 +149,26 @@ class JobMaker:
             pretrained=self._shared(name) if (name := config.method.imagenet_weights) else None,
         )
 
-    def _shared(self, weights: str) -> Path:
+    def _shared(self, weights: str) -> Location:
         source = imagenet.locate(weights)
         copy = self.study.out / "pretrained" / f"{identity.weights_digest(weights)}{source.suffix}"
         if not copy.exists():
-            with atomic_path(copy) as scratch:
-                shutil.copyfile(source, scratch)
+            atomic.copy(source, copy)
         return copy
+
+
+def _repays(study: Prepared, configs: Collection[RunConfig]) -> bool:
+    """Whether the runs would earn back a pass over every frame, as a short study on much data does not."""
+    reads = sum(c.budget.steps * c.budget.batch_size for c in configs if not c.borrows_model)
+    return reads > study.plan.data.train_frames
+
+
+def _shared_scenes(manifest: Manifest, folder: Location) -> Manifest:
+    """The built-in scenes lie in the driver's own cache, so other nodes get a copy."""
+    if not (manifest.synthetic and manifest.root.parent == cache_folder()):
+        return manifest
+    root = folder / manifest.digest
+    for name in walk(manifest.root):
+        if not (root / name).exists():
+            atomic.copy(manifest.root / name, root / name)
+    return replace(manifest, root=root)

@@ -1,15 +1,19 @@
 """The base of the JSON files that a study leaves."""
 
 import json
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
 from dcae_core.errors import UsageError
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
 
 FORMAT_VERSION = 1
+
+
+class Damaged(UsageError):
+    pass
 
 
 class Record(BaseModel):
@@ -17,22 +21,22 @@ class Record(BaseModel):
 
     version: int = FORMAT_VERSION
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Location) -> None:
         with atomic_path(path) as scratch:
             scratch.write_text(self.model_dump_json(), encoding="utf-8")
 
     @classmethod
-    def parse(cls, text: bytes, path: Path) -> Self:
+    def parse(cls, text: bytes, path: Location) -> Self:
         try:
             tree = json.loads(text)
             if tree["version"] > FORMAT_VERSION:
                 raise UsageError(f"{path} has format version {tree['version']}. Upgrade dcae to read it.")
             return cls.model_validate(tree)
         except (KeyError, TypeError, ValueError) as error:
-            raise UsageError(f"{path} is damaged. Delete it, and run the study's command again.") from error
+            raise Damaged(f"{path} is damaged. Delete it, and run the study's command again.") from error
 
     @classmethod
-    def read(cls, path: Path) -> Self | None:
+    def read(cls, path: Location) -> Self | None:
         """None if there is no such file."""
         try:
             return cls.parse(path.read_bytes(), path)

@@ -1,7 +1,6 @@
 """A study's record: results.parquet for its trials, references.parquet for the rows they are set against."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from dcae_core.metrics import SCORE_NAMES
 from dcae_platform.plan import Cell, Plan
 from dcae_platform.trial import TrialFolder, TrialResult
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
 
 RESULTS_FILE, REFERENCES_FILE = "results.parquet", "references.parquet"
 
@@ -39,15 +39,19 @@ _SCHEMA = pa.schema(
 )
 
 
+def read_table(path: Location) -> pa.Table:
+    return pq.ParquetFile(pa.py_buffer(path.read_bytes())).read()
+
+
 @dataclass(frozen=True)
 class StudyResults:
-    out: Path
+    out: Location
     plan: Plan
     by_trial: dict[str, TrialResult]
     run_ids: dict[str, str]
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> Location:
         return self.out / self.plan.name
 
     def write(self) -> None:
@@ -61,9 +65,9 @@ class StudyResults:
                 pq.write_table(table.replace_schema_metadata({"dcae": self.plan.model_dump_json()}), scratch)
 
     @classmethod
-    def read(cls, folder: Path) -> "StudyResults":
+    def read(cls, folder: Location) -> "StudyResults":
         try:
-            tables = [pq.ParquetFile(folder / name).read() for name in (RESULTS_FILE, REFERENCES_FILE)]
+            tables = [read_table(folder / name) for name in (RESULTS_FILE, REFERENCES_FILE)]
             plan = Plan.parse((tables[0].schema.metadata or {})[b"dcae"], folder / RESULTS_FILE)
         except (OSError, KeyError, pa.ArrowException) as error:
             raise UsageError(

@@ -3,22 +3,19 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from filelock import FileLock, Timeout
-
+from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
 from dcae_platform import plan
 from dcae_platform.console import say
 from dcae_platform.job import JobList, require_trace
 from dcae_platform.monitor import Monitor
-from dcae_platform.placement import Placement, Request, place
-from dcae_platform.preparation import JobMaker, Prepared
+from dcae_platform.output import study_lock
+from dcae_platform.preparation import Prepared
 from dcae_platform.results import RESULTS_FILE, StudyResults
-
-if TYPE_CHECKING:
-    from dcae_platform.engines.cluster import Cluster
+from dcae_storage import locks
+from dcae_storage.bucket import Location
 
 
 def run_study(study: Prepared, *, cache: bool = True, on_train: bool = False) -> StudyResults:
@@ -34,20 +31,24 @@ def run_study(study: Prepared, *, cache: bool = True, on_train: bool = False) ->
             say(remark)
         for trial_id in pending:
             study.folder(trial_id).reopen()
-        maker = JobMaker.for_runs(study, pending.values(), cache=cache) if pending else None
-        return monitored(study, lambda monitor: _launch(maker, monitor, on_train) if maker else None)
+        configs = list(pending.values())
+        return monitored(
+            study, lambda monitor: _launch(study, configs, monitor, cache, on_train) if configs else None
+        )
 
 
 @contextmanager
 def locked(study: Prepared) -> Iterator[None]:
+    """The study is this process's for the block, which Ctrl-C and SIGTERM end in order."""
     folder = study.out / study.plan.name
-    folder.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
+        with locks.locked(study_lock(folder), wait=False):
+            yield
+    except locks.Held as error:
         raise UsageError(f"Another process is running the study in {folder}. Wait for it to end.") from error
-    with lock:
-        yield
+    except (KeyboardInterrupt, SystemExit):  # Ray Train turns Ctrl-C into the second.
+        raise UsageError("Stopped. The same command resumes the study.") from None
 
 
 def monitored(study: Prepared, work: Callable[[Monitor], None]) -> StudyResults:
@@ -55,7 +56,7 @@ def monitored(study: Prepared, work: Callable[[Monitor], None]) -> StudyResults:
     from dcae_platform.report.files import write_reports
 
     monitor = Monitor(study.out, study.plan, study.configs)
-    status, files = "KILLED", list[Path]()
+    status, files = "KILLED", list[Location]()
     try:
         work(monitor)
         monitor.collect()
@@ -64,51 +65,37 @@ def monitored(study: Prepared, work: Callable[[Monitor], None]) -> StudyResults:
         results.write()
         files = [results.folder / RESULTS_FILE, *write_reports(results)]
         status = "FAILED" if any(result.state == "failed" for result in by_trial.values()) else "FINISHED"
-    except (KeyboardInterrupt, SystemExit):  # Ray Train turns Ctrl-C into the second.
-        raise UsageError("Stopped. The same command resumes the study.") from None
     finally:
         monitor.close(status, files)
     return results
 
 
-@contextmanager
-def on_ray(request: Request, trials: int) -> Iterator[tuple["Cluster", Placement]]:
-    """`trials` counts finished ones too, so that a resumed trial has the threads, and rounding, it had."""
-    from dcae_platform.engines.cluster import connected
-
-    with connected() as cluster:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's own handler prints a crash dump.
-        placement = place(request, cluster.nodes, trials)
-        say(f"Running on {'an embedded Ray' if cluster.embedded else 'the Ray cluster'}: {placement}.")
-        yield cluster, placement
-
-
-def _launch(maker: JobMaker, monitor: Monitor, on_train: bool) -> None:
+def _launch(study: Prepared, pending: list[RunConfig], monitor: Monitor, cache: bool, on_train: bool) -> None:
     from dcae_platform.engines.tune import run_on_tune
+    from dcae_platform.launch import launched
 
-    study = maker.study
-    pending = study.pending().values()
-    training = [maker.job(config) for config in pending if config.trains_here]
-    scoring = [maker.job(config) for config in pending if not config.trains_here]
     models = len({cell.model_id or cell.trial_id for cell in study.plan.trials})
     with (
-        on_ray(study.request, models) as (cluster, placement),
+        launched(study, pending, models, cache=cache) as launch,
         monitor.watching(
             sum(config.trains for config in study.configs.values()), models * study.plan.trials[0].steps
         ),
     ):
+        cluster, placement = launch.cluster, launch.placement
+        training = [launch.maker.job(config) for config in pending if config.trains_here]
+        scoring = [launch.maker.job(config) for config in pending if not config.trains_here]
         if on_train:
             from dcae_platform.engines.train import run_on_train
 
-            for job in training:
+            source = monitor.following(JobList(training))
+            while job := source.take():
                 run_on_train(job, placement, cluster)
                 require_trace(job)
+                source.ended(job)
         elif placement.workers == 1:
             # The short jobs go last, where they fill the slots that the last trainings leave idle.
-            run_on_tune(JobList(training + scoring), placement, cluster, study.out)
-            return
+            scoring = training + scoring
         elif training:
-            run_on_tune(JobList(training), placement, cluster, study.out)
+            run_on_tune(monitor.following(JobList(training)), placement, cluster)
         if scoring:
-            lone = place(Request(1, placement.cpus, placement.gpus), cluster.nodes, len(scoring))
-            run_on_tune(JobList(scoring), lone, cluster, study.out)
+            run_on_tune(monitor.following(JobList(scoring)), replace(placement, workers=1), cluster)

@@ -8,7 +8,9 @@ from typing import Literal
 from pydantic import Field
 
 from dcae_core.metrics import MAPPING_CONTRAST, CurvePoint, FrameScores, Scores, mean_scores
-from dcae_platform.records import Record
+from dcae_platform.records import Damaged, Record
+from dcae_storage.atomic import SCRATCH_SUFFIX
+from dcae_storage.bucket import Location
 
 State = Literal["complete", "pruned", "diverged", "failed"]
 # About one grey level of a street's contrast.
@@ -59,30 +61,33 @@ class TrialResult(Record):
 
 @dataclass(frozen=True)
 class TrialFolder:
-    path: Path
+    path: Location
 
     @classmethod
-    def of(cls, out: Path, trial_id: str) -> "TrialFolder":
+    def of(cls, out: Location, trial_id: str) -> "TrialFolder":
         return cls(out / "trials" / trial_id)
 
     @property
-    def model(self) -> Path:
+    def model(self) -> Location:
         return self.path / "model.safetensors"
 
     @property
-    def resume(self) -> Path:
+    def resume(self) -> Location:
         return self.path / "resume.safetensors"
 
     @property
-    def pictures(self) -> Path:
+    def pictures(self) -> Location:
         return self.path / "pictures"
 
     @property
-    def error_log(self) -> Path:
+    def error_log(self) -> Location:
         return self.path / "error.log"
 
     def result(self) -> TrialResult | None:
-        return TrialResult.read(self.path / "result.json")
+        try:
+            return TrialResult.read(self.path / "result.json")
+        except Damaged:
+            return TrialResult(state="failed", config="{}", error="Its result.json is damaged.")
 
     def progress(self) -> TrialProgress | None:
         return TrialProgress.read(self.path / "progress.json")
@@ -99,8 +104,14 @@ class TrialFolder:
         result.write(self.path / "result.json")
         (self.path / "progress.json").unlink(missing_ok=True)
         if result.state != "failed":
-            for leftover in (self.resume, self.error_log, *self.path.glob(".*.partial")):
+            for leftover in (self.resume, self.error_log):
                 leftover.unlink(missing_ok=True)
+
+    def drop_scratch(self) -> None:
+        """Remove the half-written files of a killed worker. Only the holder of the trial's lock may."""
+        if isinstance(self.path, Path):
+            for scratch in self.path.rglob(f".*{SCRATCH_SUFFIX}"):
+                scratch.unlink(missing_ok=True)
 
     def reopen(self) -> None:
         """Forget how an earlier attempt ended, but keep its checkpoint."""

@@ -1,7 +1,7 @@
 """Carrying out one job, on whichever process an engine has put it."""
 
-import os
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +13,17 @@ from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform import identity
 from dcae_platform.job import Job
+from dcae_platform.placement import Placement
 from dcae_platform.report.pictures import write_pictures
 from dcae_platform.trial import TrialProgress, TrialResult
-from dcae_storage.atomic import atomic_path
+from dcae_storage import atomic
+from dcae_storage.bucket import Location, local_copy
 
 _PROGRESS_INTERVAL_S = 0.5
+
+
+def run_alone(job: Job, placement: Placement) -> None:
+    run_trial(job, Workers(hardware.device(gpu=placement.gpus > 0)), placement.cpus)
 
 
 def run_trial(job: Job, workers: Workers, cpus: int) -> None:
@@ -29,6 +35,11 @@ def run_trial(job: Job, workers: Workers, cpus: int) -> None:
     if job.model and not job.model.model.exists():
         job.folder.finish(_without_model(job, job.model.result()))
         return
+    with local_copy(job.pretrained) if job.pretrained else nullcontext() as pretrained:
+        _run(job, workers, cpus, pretrained)
+
+
+def _run(job: Job, workers: Workers, cpus: int, pretrained: Path | None) -> None:
     started, config, device = time.monotonic(), job.config(), workers.device
     on_gpu = device.type == "cuda"
     hardware.tune_process(1 if on_gpu else cpus)
@@ -37,20 +48,19 @@ def run_trial(job: Job, workers: Workers, cpus: int) -> None:
     trainer, scores, error = None, [], None
     try:
         if job.model:
-            method = hardware.placed(Checkpoint.read(job.model.model).method(config.scored_method), device)
+            method = hardware.placed(read_checkpoint(job.model.model).method(config.scored_method), device)
         elif config.trains:
             train = data.training(config, build_cache=job.build_cache)
-            trainer = Trainer(config, train, validation, workers, cpus - 1 if on_gpu else 0, job.pretrained)
+            trainer = Trainer(config, train, validation, workers, cpus - 1 if on_gpu else 0, pretrained)
             method = trainer.method
-            if job.folder.resume.exists():
-                checkpoint = Checkpoint.read(job.folder.resume)
+            if checkpoint := _to_resume(job):
                 trainer.resume(checkpoint)
                 started -= checkpoint.notes["seconds"]
             _train(trainer, job, started)
             if job.until:
                 return
         else:
-            method = initial_method(config.changed({"method": config.scored_method}), device, job.pretrained)
+            method = initial_method(config.changed({"method": config.scored_method}), device, pretrained)
         scores = evaluate(method, validation, workers)
     except Diverged as divergence:
         error = str(divergence)
@@ -62,7 +72,7 @@ def run_trial(job: Job, workers: Workers, cpus: int) -> None:
         write_pictures(job.folder.pictures, validation, 0, prediction, indoor=label.indoor)
         if trainer:
             notes = {"data": label.model_dump(), "drives": data.drives("train")}
-            _store(Checkpoint(config, method.state_dict(), notes, {}), job.folder.model)
+            atomic.write(job.folder.model, Checkpoint(config, method.state_dict(), notes, {}).to_bytes())
     job.folder.finish(
         TrialResult(
             state="diverged" if error else "complete",
@@ -95,13 +105,12 @@ def _train(trainer: Trainer, job: Job, started: float) -> None:
     def save() -> None:
         checkpoint = trainer.checkpoint()
         notes = checkpoint.notes | {"seconds": time.monotonic() - started}
-        _store(replace(checkpoint, notes=notes), job.folder.resume)
+        atomic.write(job.folder.resume, replace(checkpoint, notes=notes).to_bytes())
 
     writes = trainer.workers.rank == 0
-    interval_s = float(os.environ.get("DCAE_CHECKPOINT_SECONDS", 30))
     saved_at, reported_at = time.monotonic(), 0.0
     for _ in trainer.run(job.until):
-        if writes and time.monotonic() - saved_at >= interval_s:
+        if writes and time.monotonic() - saved_at >= job.checkpoint_s:
             save()
             saved_at = time.monotonic()
         if writes and time.monotonic() - reported_at >= _PROGRESS_INTERVAL_S:
@@ -112,6 +121,14 @@ def _train(trainer: Trainer, job: Job, started: float) -> None:
         report()
 
 
-def _store(checkpoint: Checkpoint, path: Path) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(checkpoint.to_bytes())
+def _to_resume(job: Job) -> Checkpoint | None:
+    """Without a whole checkpoint the trial starts over, which gives the same result."""
+    try:
+        return read_checkpoint(job.folder.resume)
+    except (FileNotFoundError, UsageError):
+        return None
+
+
+def read_checkpoint(path: Location) -> Checkpoint:
+    with local_copy(path) as file:
+        return Checkpoint.read(file)

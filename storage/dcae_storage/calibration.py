@@ -1,9 +1,9 @@
 """Camera intrinsics from KITTI's two kinds of text file."""
 
 import math
-from pathlib import Path
 from typing import NamedTuple
 
+from dcae_storage.bucket import Location, local_copy
 from dcae_storage.errors import DataError
 
 MAX_BYTES = 1_000_000
@@ -18,13 +18,13 @@ class Intrinsics(NamedTuple):
     cy: float
 
 
-def read_matrix(path: Path) -> Intrinsics:
+def read_matrix(path: Location) -> Intrinsics:
     """A row-major 3x3 camera matrix, on one line or three."""
     lines = [line.partition("#")[0] for line in _text(path).splitlines()]
     return _pinhole(" ".join(lines), 3, str(path))
 
 
-def read_rectified(path: Path, camera: int) -> Intrinsics:
+def read_rectified(path: Location, camera: int) -> Intrinsics:
     """The left 3x3 of `P_rect_0C` in calib_cam_to_cam.txt. `K_0C` there is the unrectified camera."""
     key = f"P_rect_{camera:02d}"
     entries = (line.partition("#")[0].partition(":") for line in _text(path).splitlines())
@@ -37,11 +37,12 @@ def read_rectified(path: Path, camera: int) -> Intrinsics:
     return found.pop()
 
 
-def _text(path: Path) -> str:
+def _text(path: Location) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise DataError(f"{path} is over {MAX_BYTES:,} bytes, so it is no calibration file. Replace it.")
-        return path.read_text(encoding="utf-8-sig")
+        with local_copy(path) as file:
+            if file.stat().st_size > MAX_BYTES:
+                raise DataError(f"{path} is over {MAX_BYTES:,} bytes, so it is no calibration. Replace it.")
+            return file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise DataError(f"Cannot read {path} ({error}). It must be a UTF-8 text file.") from error
 

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
+from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
 
 KITTI_SCALE = 256.0
@@ -17,9 +18,9 @@ Mode = Literal["L", "RGB"]
 
 
 @contextmanager
-def _opened(path: Path, content: bytes | None) -> Iterator[Image.Image]:
+def _opened(path: Location, content: bytes | None) -> Iterator[Image.Image]:
     try:
-        with Image.open(path if content is None else io.BytesIO(content)) as image:
+        with Image.open(io.BytesIO(path.read_bytes() if content is None else content)) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise DataError(
                     f"{path} is {image.width}x{image.height}; the limit is {MAX_PIXELS:,} pixels. Resize it."
@@ -30,7 +31,7 @@ def _opened(path: Path, content: bytes | None) -> Iterator[Image.Image]:
         raise DataError(f"Cannot read {path} ({reason}). Unpack or download it again.") from error
 
 
-def _require_depth(image: Image.Image, path: Path) -> None:
+def _require_depth(image: Image.Image, path: Location) -> None:
     if image.mode != "I;16":
         kind = "8-bit" if image.mode in ("L", "1") else f"colourised or multi-channel (mode {image.mode})"
         raise DataError(
@@ -39,7 +40,7 @@ def _require_depth(image: Image.Image, path: Path) -> None:
         )
 
 
-def read_size(path: Path, *, depth: bool, content: bytes | None = None) -> tuple[int, int]:
+def read_size(path: Location, *, depth: bool, content: bytes | None = None) -> tuple[int, int]:
     """Height and width, from the header alone. A depth map must declare 16 bits there."""
     with _opened(path, content) as image:
         if depth:
@@ -47,7 +48,7 @@ def read_size(path: Path, *, depth: bool, content: bytes | None = None) -> tuple
         return image.height, image.width
 
 
-def read_codes(path: Path, content: bytes | None = None) -> np.ndarray:
+def read_codes(path: Location, content: bytes | None = None) -> np.ndarray:
     """The stored values of a depth PNG: uint16 (H, W), 0 where missing."""
     with _opened(path, content) as image:
         _require_depth(image, path)
@@ -58,7 +59,7 @@ def to_metres(codes: np.ndarray, scale: float) -> np.ndarray:
     return codes / np.float32(scale)
 
 
-def read_depth_m(path: Path, scale: float = KITTI_SCALE) -> np.ndarray:
+def read_depth_m(path: Location, scale: float = KITTI_SCALE) -> np.ndarray:
     """float32 (H, W) in metres, where the file holds `metres * scale`."""
     return to_metres(read_codes(path), scale)
 
@@ -75,7 +76,7 @@ def write_depth(path: Path, depth_m: np.ndarray, scale: float = KITTI_SCALE) -> 
     Image.fromarray(to_codes(depth_m, scale)).save(path, format="PNG", compress_level=1)
 
 
-def read_image(path: Path, mode: Mode, content: bytes | None = None) -> np.ndarray:
+def read_image(path: Location, mode: Mode, content: bytes | None = None) -> np.ndarray:
     """uint8 (H, W, C): Pillow's luma for "L", three colours for "RGB"."""
     with _opened(path, content) as image:
         if image.mode.startswith(("I", "F")):

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from dcae_storage import codec, nyu_protocol
+from dcae_storage.bucket import BucketPath, Location, location
 from dcae_storage.errors import DataError
 from dcae_storage.layouts import FoundFrame, kitti, nyu
 from dcae_storage.locations import cache_folder, path_key
@@ -23,13 +24,15 @@ _SCALES = {"kitti": codec.KITTI_SCALE, "nyu": nyu_protocol.SCALE}
 Row = dict[str, Any]
 
 
-def open_data(path: Path, depth_scale: float | None = None, progress: Progress = SILENT) -> Manifest:
+def open_data(
+    given_path: Location | str, depth_scale: float | None = None, progress: Progress = SILENT
+) -> Manifest:
     """Index a folder, or check a manifest against its files. Nothing is written beside the data.
 
     Only files whose size or times changed since the last call are read. Without `depth_scale`, the
     scale that this data was last indexed with serves, or else its layout's.
     """
-    path = path.expanduser().resolve()
+    path = location(given_path)
     if not path.exists():
         raise DataError(f"{path} does not exist. Give a data set's folder or its manifest.")
     remembered = remembered_path(path)
@@ -45,6 +48,8 @@ def open_data(path: Path, depth_scale: float | None = None, progress: Progress =
         given = earlier[-1]
         root, synthetic, count = given.root, given.synthetic, len(given.table)
         layout, rows = given.layout, _rows_of(given.table)
+        if isinstance(root, BucketPath):
+            _ = root.listing  # Once, before the threads need it
     earlier = [manifest for manifest in earlier if manifest.layout == layout]
 
     known = {
@@ -69,14 +74,14 @@ def open_data(path: Path, depth_scale: float | None = None, progress: Progress =
     return manifest if depth_scale is None else replace(manifest, depth_scale=depth_scale)
 
 
-def remembered_path(path: Path) -> Path:
+def remembered_path(path: Location) -> Path:
     return cache_folder() / "manifests" / f"{path_key(path)}.parquet"
 
 
-def store(manifest: Manifest, out: Path | None = None) -> Path:
+def store(manifest: Manifest, out: Location | None = None) -> Location:
     """Write the manifest to `out`, or beside the data, or to the cache where the data is read-only."""
     root = manifest.root
-    writable = root.stat().st_mode & 0o222 and os.access(root, os.W_OK)
+    writable = isinstance(root, BucketPath) or (root.stat().st_mode & 0o222 and os.access(root, os.W_OK))
     path = out or (root / FILE_NAME if writable else remembered_path(root))
     if path.exists():
         Manifest.read(path)  # Refuses to overwrite a file of another kind.
@@ -84,7 +89,7 @@ def store(manifest: Manifest, out: Path | None = None) -> Path:
     return path
 
 
-def _find(root: Path) -> tuple[Layout, list[FoundFrame], list[str]]:
+def _find(root: Location) -> tuple[Layout, list[FoundFrame], list[str]]:
     if (found := kitti.find_frames(root))[0]:
         return "kitti", *found
     if (found := nyu.find_frames(root))[0]:
@@ -105,16 +110,25 @@ def _rows_of(table: pa.Table) -> Iterator[Row]:
         yield from batch.to_pylist()
 
 
-def _measure(root: Path, layout: Layout, row: Row, known: dict[tuple[str, str], tuple[str, int, int]]) -> Row:
+def _stamp(root: Location, name: str) -> str:
+    """Changes whenever the file does."""
+    if isinstance(root, BucketPath):
+        return ":".join(map(str, root.listing.get(name, ())))  # Reading a missing one tells what is wrong.
+    status = (root / name).stat()
+    # The change time catches edits by tools that restore the modification time.
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _measure(
+    root: Location, layout: Layout, row: Row, known: dict[tuple[str, str], tuple[str, int, int]]
+) -> Row:
     """Fill in a row's size, hashes and stamps."""
     read_size = nyu_protocol.read_size if layout == "nyu" else codec.read_size
     measured: dict[str, tuple[str, int, int]] = {}  # One file can have several roles.
     for role in (role for role in ROLES if row[role]):
         path = root / row[role]
         try:
-            status = path.stat()
-            # The change time catches edits by tools that restore the modification time.
-            stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            stamp = _stamp(root, row[role])
             facts = known.get((row[role], stamp)) or measured.get(row[role])
             if facts is None:
                 content = path.read_bytes()

@@ -4,6 +4,8 @@ import hashlib
 import os
 from pathlib import Path
 
+from dcae_storage.bucket import Location
+
 
 def cache_folder() -> Path:
     """`DCAE_CACHE`, or `dcae` in the user's cache folder."""
@@ -11,6 +13,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DCAE_CACHE") or default).expanduser().resolve()
 
 
-def path_key(path: Path) -> str:
+def path_key(path: Location) -> str:
     """A short file name that stands for a path."""
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(str(path))).hexdigest()[:16]

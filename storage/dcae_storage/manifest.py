@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location, local_copy, location
 from dcae_storage.errors import DataError
 
 FORMAT_VERSION = 1
@@ -45,7 +46,7 @@ def digest_of(table: pa.Table, *extra: object) -> str:
 
 @dataclass(frozen=True)
 class Manifest:
-    root: Path
+    root: Location
     table: pa.Table
     depth_scale: float
     synthetic: bool
@@ -64,11 +65,11 @@ class Manifest:
         """The frames of a split that have a file in the role `having`."""
         return self.table.filter((pc.field("split") == split) & pc.field(having).is_valid())
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Location) -> None:
         # A manifest inside its data set points at it relatively, so the two can move together.
-        folder = path.resolve().parent
-        inside = folder.is_relative_to(self.root)
-        root = "/".join([".."] * len(folder.relative_to(self.root).parts)) if inside else str(self.root)
+        folder = PurePosixPath(str(location(path).parent))
+        inside = folder.is_relative_to(str(self.root))
+        root = "/".join([".."] * len(folder.relative_to(str(self.root)).parts)) if inside else str(self.root)
         header = {
             "format": "manifest",
             "version": FORMAT_VERSION,
@@ -82,16 +83,22 @@ class Manifest:
             pq.write_table(self.table.replace_schema_metadata({"dcae": json.dumps(header)}), scratch)
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
+    def read(cls, path: Location) -> "Manifest":
+        with local_copy(path) as file:
+            return cls._parse(file, path)
+
+    @classmethod
+    def _parse(cls, file: Path, path: Location) -> "Manifest":
         try:
-            table = pq.ParquetFile(path).read()
+            table = pq.ParquetFile(file).read()
             header = json.loads((table.schema.metadata or {})[b"dcae"])
             if header["format"] == "manifest" and header["version"] > FORMAT_VERSION:
                 raise DataError(f"{path} is a version {header['version']} manifest. Upgrade dcae to read it.")
-            root = (path.resolve().parent / header["root"]).resolve()
+            absolute = header["root"].startswith(("/", "s3://"))
+            root = location(header["root"] if absolute else location(path).parent / header["root"])
             table = table.select(SCHEMA.names).cast(SCHEMA)
             return cls(root, table, header["depth_scale"], header["synthetic"], header.get("layout", "kitti"))
-        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+        except (OSError, AttributeError, KeyError, ValueError, pa.ArrowException) as error:
             raise DataError(
                 f"{path} is not a dcae manifest. Move it away, or name another file; "
                 "dcae data index DIR writes one."

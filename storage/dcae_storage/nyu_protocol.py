@@ -4,7 +4,6 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -12,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from dcae_storage import codec
+from dcae_storage.bucket import Location
 from dcae_storage.calibration import Intrinsics
 from dcae_storage.errors import DataError
 
@@ -22,7 +22,7 @@ INTRINSICS = Intrinsics(259.429, 259.735, 154.791, 120.868)
 _CROP = (slice(6, -6), slice(8, -8))
 
 
-def read_size(path: Path, *, depth: bool, content: bytes) -> tuple[int, int]:
+def read_size(path: Location, *, depth: bool, content: bytes) -> tuple[int, int]:
     """The size that a file has once it is read, if its header shows that it can be."""
     if _is_h5(path):
         with _opened(path, content):
@@ -33,7 +33,7 @@ def read_size(path: Path, *, depth: bool, content: bytes) -> tuple[int, int]:
     return SIZE
 
 
-def read_codes(path: Path, content: bytes | None, scale: float) -> np.ndarray:
+def read_codes(path: Location, content: bytes | None, scale: float) -> np.ndarray:
     """uint16 (228, 304). Each is one stored pixel's depth, since a mean would invent depths at edges."""
     if _is_h5(path):
         with _opened(path, content) as file:
@@ -43,7 +43,7 @@ def read_codes(path: Path, content: bytes | None, scale: float) -> np.ndarray:
     return np.ascontiguousarray(codes[1::2, 1::2][_CROP])
 
 
-def read_image(path: Path, mode: codec.Mode, content: bytes | None) -> np.ndarray:
+def read_image(path: Location, mode: codec.Mode, content: bytes | None) -> np.ndarray:
     if _is_h5(path):
         with _opened(path, content) as file:
             pixels = file["rgb"][()].transpose(1, 2, 0)
@@ -66,14 +66,14 @@ def sampled(codes: np.ndarray) -> np.ndarray:
     return sparse
 
 
-def _is_h5(path: Path) -> bool:
+def _is_h5(path: Location) -> bool:
     return path.suffix.lower() == ".h5"
 
 
 @contextmanager
-def _opened(path: Path, content: bytes | None) -> Iterator[Any]:
+def _opened(path: Location, content: bytes | None) -> Iterator[Any]:
     try:
-        with h5py.File(path if content is None else io.BytesIO(content), "r") as file:
+        with h5py.File(io.BytesIO(path.read_bytes() if content is None else content), "r") as file:
             rgb, depth = file["rgb"], file["depth"]
             found = (rgb.shape, rgb.dtype, depth.shape, depth.dtype.kind)
             if found != ((3, *STORED_SIZE), np.uint8, STORED_SIZE, "f"):

@@ -1,11 +1,11 @@
 """A plane is one kind of map (LiDAR, ground truth, grey or colour image) over the frames of a split."""
 
-from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
 
 from dcae_storage import codec, nyu_protocol
+from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
 from dcae_storage.manifest import Layout, Manifest, content_hash, digest_of
 
@@ -21,7 +21,7 @@ class Plane(Protocol):
 
 
 def decode(
-    layout: Layout, scale: float, name: PlaneName, path: Path, content: bytes | None = None
+    layout: Layout, scale: float, name: PlaneName, path: Location, content: bytes | None = None
 ) -> np.ndarray:
     """A whole frame of a plane, from its file."""
     if name in CHANNELS:

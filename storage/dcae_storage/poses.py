@@ -1,13 +1,13 @@
 """A clip's poses as Parquet: a row for each frame and neighbour, with [R | t] row by row, or null."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
 
 FORMAT_VERSION = 1
 _SCHEMA = pa.schema(
@@ -18,7 +18,7 @@ _SCHEMA = pa.schema(
 Poses = dict[int, dict[int, np.ndarray | None]]  # By the numbers of the frame and the neighbour
 
 
-def write_poses(poses: Poses, path: Path) -> None:
+def write_poses(poses: Poses, path: Location) -> None:
     rows = [
         {"frame": frame, "neighbour": neighbour, "pose": None if pose is None else pose.flatten()}
         for frame, theirs in poses.items()
@@ -28,10 +28,10 @@ def write_poses(poses: Poses, path: Path) -> None:
         pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), scratch)
 
 
-def read_poses(path: Path) -> Poses | None:
+def read_poses(path: Location) -> Poses | None:
     """None for a file that is missing or damaged, since poses can be estimated again."""
     try:
-        rows = pq.ParquetFile(path).read().select(_SCHEMA.names).to_pylist()
+        rows = pq.ParquetFile(pa.py_buffer(path.read_bytes())).read().select(_SCHEMA.names).to_pylist()
     except (OSError, KeyError, pa.ArrowException):
         return None
     poses: Poses = {}

@@ -1,6 +1,5 @@
 """`dcae data index` and `dcae data check`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,22 +10,21 @@ if TYPE_CHECKING:
     from dcae_storage.manifest import Manifest
 
 app = shared.new_app("Index and check data sets.")
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that holds the data, or a manifest.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="The folder that holds the data, or a manifest.")]
 
 
 @app.command()
 def index(
     folder: Folder,
-    out: Annotated[
-        Path | None, typer.Option(help="The file to write. Default: DIR/manifest.parquet.")
-    ] = None,
+    out: Annotated[str | None, typer.Option(help="The file to write. Default: DIR/manifest.parquet.")] = None,
     depth_scale: shared.ScaleOption = None,
 ) -> None:
     """Write the Parquet manifest. No data file is moved or changed."""
+    from dcae_storage.bucket import location
     from dcae_storage.index import store
 
     manifest = _examined(folder, depth_scale, every_frame=False)
-    print(f"Manifest: {store(manifest, out)}")
+    print(f"Manifest: {store(manifest, location(out) if out else None)}")
 
 
 @app.command()
@@ -36,7 +34,7 @@ def check(folder: Folder, depth_scale: shared.ScaleOption = None) -> None:
     print("No faults found.")
 
 
-def _examined(folder: Path, depth_scale: float | None, *, every_frame: bool) -> "Manifest":
+def _examined(folder: str, depth_scale: float | None, *, every_frame: bool) -> "Manifest":
     from rich import box
     from rich.table import Table
 

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from pathlib import Path
 
 from dcae_platform import plan
 from dcae_platform.cost import estimate_cost
@@ -22,13 +23,16 @@ def conclude(results: StudyResults, *, stderr: bool = False) -> None:
 
 
 def conclude_search(selected: StudyResults, rerun: StudyResults | None) -> None:
-    from dcae_platform.search.history import storage_url
+    from dcae_platform.search.history import FILE_NAME, storage_url
 
     print_tables(selected)
     if rerun:
         print_tables(rerun)
     print(_links(selected))
-    print(f"Optuna: optuna-dashboard {shlex.quote(storage_url(selected.folder))}", flush=True)
+    if isinstance(selected.folder, Path):
+        print(f"Optuna: optuna-dashboard {shlex.quote(storage_url(selected.folder))}", flush=True)
+    else:
+        print(f"Optuna: download {selected.folder / FILE_NAME} for optuna-dashboard", flush=True)
     if rerun:
         print(f"Winner: dcae train --config {shlex.quote(str(selected.folder / WINNER_FILE))}", flush=True)
     _exit_if_failed(selected)

@@ -1,7 +1,6 @@
 """`dcae status`, `dcae report` and `dcae ui`: looking at a results folder."""
 
 import os
-from collections import Counter
 from typing import Annotated
 
 import typer
@@ -11,26 +10,12 @@ from dcae_platform.output import resolve_out, studies_in
 
 
 def status(out: shared.OutOption = None) -> None:
-    """Show how far each study has come."""
-    from dcae_platform.plan import FILE_NAME, Plan
-    from dcae_platform.trial import TrialFolder
+    """Show which trials are done, running and failed, and why."""
+    from dcae_platform.plan import FILE_NAME
+    from dcae_platform.status import describe
 
     for folder in studies_in(resolve_out(out), FILE_NAME):
-        plan = Plan.parse((folder / FILE_NAME).read_bytes(), folder / FILE_NAME)
-        states, details = Counter[str](), []
-        for cell in plan.trials:
-            trial = TrialFolder.of(folder.parent, cell.trial_id)
-            if result := plan.result(folder.parent, cell.trial_id):
-                states[result.state] += 1
-                if result.error:
-                    details.append(f"  {cell.label}: {result.state}. {result.error}")
-            elif progress := trial.progress():
-                states["started"] += 1
-                details.append(f"  {cell.label}: step {progress.step:,} of {cell.steps:,}")
-            else:
-                states["waiting"] += 1
-        counts = ", ".join(f"{count} {state}" for state, count in states.items())
-        print("\n".join([f"{plan.name} ({plan.data.name} data): {counts}", *details]))
+        print(describe(folder))
 
 
 def report(out: shared.OutOption = None) -> None:
@@ -49,7 +34,7 @@ def report(out: shared.OutOption = None) -> None:
 
 def ui(out: shared.OutOption = None, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's pages for the results, on loopback."""
-    from dcae_platform.tracking import run_pages, ui_command
+    from dcae_platform.tracking.store import run_pages, ui_command
 
     folder = resolve_out(out)
     command, environment = ui_command(folder, port)

@@ -1,5 +1,6 @@
 """Options that several commands take, and how a command ends."""
 
+import errno
 import json
 import sys
 from pathlib import Path
@@ -18,10 +19,12 @@ def positive(value: float | None) -> float | None:
 
 
 DataOption = Annotated[
-    Path | None,
-    typer.Option(envvar="DCAE_DATA", help="A data set's folder or manifest. Default: synthetic streets."),
+    str | None,
+    typer.Option(
+        envvar="DCAE_DATA", help="A data set's folder or manifest, also s3://. Default: synthetic streets."
+    ),
 ]
-OutOption = Annotated[Path | None, typer.Option(help="The results folder. Default: results.")]
+OutOption = Annotated[str | None, typer.Option(help="The results folder, also s3://. Default: results.")]
 BudgetOption = Annotated[
     str | None, typer.Option(help="smoke, demo, quick or paper. Default: quick with --data, demo without.")
 ]
@@ -33,6 +36,13 @@ GpusOption = Annotated[
     float | None, typer.Option(min=0, help="GPUs for each worker, up to 1. Default: 1 where there are any.")
 ]
 CpusOption = Annotated[int | None, typer.Option(min=1, help="Cores for each worker. Default: an even share.")]
+ParallelOption = Annotated[
+    int | None, typer.Option(min=1, help="The most trials at once. Default: as many as fit.")
+]
+WaitOption = Annotated[
+    bool,
+    typer.Option("--wait", help="Ask an autoscaler for nodes, and wait for them. Needs --cpus and --gpus."),
+]
 CacheOption = Annotated[bool, typer.Option(help="Pack the frames into the frame cache first.")]
 PluginOption = Annotated[Path | None, typer.Option(help="A Python file that registers a method of your own.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
@@ -42,7 +52,7 @@ ScaleOption = Annotated[
 ]
 
 
-def default_budget(data: Path | None) -> str:
+def default_budget(data: str | None) -> str:
     return "quick" if data else "demo"
 
 
@@ -75,4 +85,9 @@ def run_app(app: typer.Typer) -> None:
     except OSError as error:
         if error.filename is None:
             raise
-        sys.exit(f"Error: cannot use {error.filename} ({error.strerror}). Check the path and its disk.")
+        cure = "Check the path and its disk."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            cure = "Free some space. The same command then goes on from where it stopped."
+        elif str(error.filename).startswith("s3://"):
+            cure = "Check the address, and the AWS keys, region and endpoint in the environment."
+        sys.exit(f"Error: cannot use {error.filename} ({error.strerror}). {cure}")

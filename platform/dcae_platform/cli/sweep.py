@@ -68,6 +68,8 @@ def sweep_main(study: "Study") -> None:
         workers: shared.WorkersOption = 1,
         gpus: shared.GpusOption = None,
         cpus: shared.CpusOption = None,
+        parallel: shared.ParallelOption = None,
+        wait: shared.WaitOption = False,
         cache: shared.CacheOption = True,
         dry_run: Annotated[
             bool, typer.Option("--dry-run", help="List the trials and their cost, and run none.")
@@ -82,7 +84,7 @@ def sweep_main(study: "Study") -> None:
         from dcae_platform.search.runner import prepare_search, run_search
 
         budget, changes = budget or shared.default_budget(data), shared.parse_changes(settings)
-        where = (data, resolve_out(out), Request(workers, cpus, gpus))
+        where = (data, resolve_out(out), Request(workers, cpus, gpus, parallel, wait))
         if isinstance(study, Search) and not (baseline or variants):
             search = prepare_search(
                 study.configured(budget, changes), budget, trials or 20, seeds, latency, *where

@@ -1,6 +1,5 @@
 """`dcae train`: a study of one trial, so that it too resumes, is tracked and stands beside its references."""
 
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +14,7 @@ def train(
     method: Annotated[
         str | None, typer.Option(help="dcae (the default), s2d, nlspn, another, or your own.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="A search's winner.json, in place of --method.")] = None,
+    config: Annotated[str | None, typer.Option(help="A search's winner.json, in place of --method.")] = None,
     plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
     out: shared.OutOption = None,
@@ -24,6 +23,7 @@ def train(
     workers: shared.WorkersOption = 1,
     gpus: shared.GpusOption = None,
     cpus: shared.CpusOption = None,
+    wait: shared.WaitOption = False,
     cache: shared.CacheOption = True,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -40,20 +40,26 @@ def train(
     from dcae_platform.runner import run_study
     from dcae_platform.study import Ablation
     from dcae_platform.trial import TrialFolder
-    from dcae_storage.atomic import atomic_path
+    from dcae_storage import atomic
+    from dcae_storage.bucket import location
 
     if method and config:
         raise UsageError("Give --method or --config, not both.")
     if plugin:
         plugins.load(plugin)
     if config:
-        name, base = config.stem, read_config(config)
+        name, base = Path(config).stem, read_config(location(config))
     else:
         name, budget = method or "dcae", budget or shared.default_budget(data)
         base = presets.named(name)
     study = Ablation("train", base, {name: {}}).configured(budget, shared.parse_changes(settings))
     prepared = prepare(
-        study, budget or "as in the config", 1, data, resolve_out(out), Request(workers, cpus, gpus)
+        study,
+        budget or "as in the config",
+        1,
+        data,
+        resolve_out(out),
+        Request(workers, cpus, gpus, wait=wait),
     )
     say(f"{name} on {prepared.plan.data}. Budget {prepared.plan.budget}.")
     results = run_study(prepared, cache=cache, on_train=True)
@@ -63,8 +69,7 @@ def train(
     trained = TrialFolder.of(results.out, cell.model_id or cell.trial_id).model
     model = results.out / trained.name
     if result.scores:
-        with atomic_path(model) as scratch:
-            shutil.copyfile(trained, scratch)
+        atomic.copy(trained, model)
     conclude(results, stderr=as_json)
     if not result.scores:
         sys.exit(f"Error: {result.error} Lower optimizer.learning_rate with --set.")

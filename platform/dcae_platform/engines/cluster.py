@@ -1,13 +1,16 @@
-"""Joining the Ray cluster that is there, or starting a private one."""
+"""Joining the Ray cluster that is there, or starting a private one, and reaching its nodes."""
 
+import json
 import logging
 import os
 import secrets
 import socket
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -15,43 +18,132 @@ import ray
 import torch
 from ray._private import ray_constants, services
 from ray._private.node import Node as RayNode
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+import dcae_core
+import dcae_platform
+import dcae_storage
 from dcae_core.errors import UsageError
-from dcae_platform.placement import Node
+from dcae_platform.console import say
+from dcae_platform.placement import Node, Placement
+from dcae_storage.errors import DataError, first_few
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _TOKEN = secrets.token_hex(32)  # One for the process, since Ray keeps the first that it reads.
 _OBJECT_STORE_BYTES = 256 << 20  # Frames and checkpoints travel as files, so it holds next to nothing.
+_REMINDER_S = 60.0
+_INSTALL = ". Install the libraries that dcae needs there, in the driver's versions."
 
 
 @dataclass(frozen=True)
 class Cluster:
     embedded: bool
-    nodes: list[Node]
+
+    def nodes(self) -> list[Node]:
+        """Those that are alive now."""
+        return [
+            Node(
+                int(node["Resources"].get("CPU", 0)),
+                int(node["Resources"].get("GPU", 0)),
+                node["NodeID"],
+                f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})",
+            )
+            for node in ray.nodes()
+            if node["Alive"]
+        ]
+
+    def wait_for(self, placement: Placement) -> list[Node]:
+        """The nodes that can take a worker, once a whole trial fits."""
+        vigil = Vigil(placement)
+        if not vigil.is_over(nodes := self.nodes()):
+            # An autoscaler adds nodes for what is asked of Ray and does not fit.
+            asked = ray.util.placement_group(
+                [{"CPU": placement.cpus, "GPU": placement.gpus}] * placement.workers
+            )
+            try:
+                while not vigil.is_over(nodes := self.nodes()):
+                    time.sleep(1)
+            finally:
+                ray.util.remove_placement_group(asked)
+        return [node for node in nodes if node.holds(placement.cpus, placement.gpus)]
+
+    def on_each(self, nodes: Sequence[Node], function: Callable[..., None], *arguments: object) -> None:
+        """Call it on all the nodes at once. The first error is raised; a node that dies is passed over."""
+        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(function)
+        calls = {
+            task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)).remote(
+                *arguments
+            ): node
+            for node in nodes
+        }
+        while calls:
+            done, _ = ray.wait(list(calls), timeout=_REMINDER_S)
+            if not done:
+                say(f"Still waiting for {first_few([node.name for node in calls.values()])}.")
+                continue
+            node = calls.pop(done[0])
+            try:
+                ray.get(done[0])
+            except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
+                cause = unwrapped(error)
+                last = str(cause).strip().rpartition("\n")[2]
+                cure = "" if isinstance(cause, UsageError | DataError | OSError) else _INSTALL
+                raise UsageError(f"Node {node.name} is not ready. {last}{cure}") from error
+            except ray.exceptions.RayError:
+                continue
+
+
+class Vigil:
+    """Says, now and then, that no trial fits the nodes."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement, self._due = placement, 0.0
+
+    def is_over(self, nodes: Sequence[Node]) -> bool:
+        if self._placement.fitting(nodes):
+            self._due = 0
+            return True
+        if time.monotonic() >= self._due:
+            say(f"Waiting for nodes. {self._placement.shortfall(nodes)}")
+            self._due = time.monotonic() + _REMINDER_S
+        return False
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """A worker's own error, without Ray's wrapping."""
+    while isinstance(error, ray.exceptions.RayTaskError):
+        error = error.cause
+    return error
 
 
 @contextmanager
 def connected() -> Iterator[Cluster]:
     address = os.environ.get("RAY_ADDRESS") or _local_cluster()
     embedded = address in (None, "local")
-    with mock.patch.dict(os.environ, _private_environment() if embedded else {}):
+    environment = _private_environment() if embedded else {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}
+    with mock.patch.dict(os.environ, environment):
         if embedded:
             _start_private()
         else:
             try:
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                ray.init(address, runtime_env=_code(), log_to_driver=False, logging_level=logging.ERROR)
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise UsageError(
                     f"Cannot join the Ray cluster at {address}: {error}\n"
                     "Set RAY_ADDRESS=local to run without it."
                 ) from error
         try:
-            resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            yield Cluster(
-                embedded, [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0))) for has in resources]
-            )
+            yield Cluster(embedded)
         finally:
             ray.shutdown()
+
+
+def _code() -> dict[str, list[str]]:
+    """Our packages, for Ray to put on every worker's path, ahead of any that a submitted job brings."""
+    job = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}")).get("runtime_env", {})
+    ours = [str(package.__path__[0]) for package in (dcae_core, dcae_platform, dcae_storage)]
+    return {"py_modules": [*ours, *job.get("py_modules", [])], "excludes": ["__pycache__"]}
 
 
 def _local_cluster() -> str | None:

@@ -15,7 +15,7 @@ from torch import distributed
 from dcae_core import hardware
 from dcae_core.workers import Workers
 from dcae_platform.engines.cluster import Cluster
-from dcae_platform.job import Job, attempt
+from dcae_platform.job import Deaths, Job, attempt, record_failure, stop_if_disk_full
 from dcae_platform.placement import Placement
 from dcae_platform.work import run_trial
 
@@ -24,10 +24,17 @@ def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
     def work() -> None:
         context = train.get_context()
         device = get_device() if placement.gpus else hardware.device(gpu=False)
-        run_trial(job, Workers(device, context.get_world_rank(), context.get_world_size()), placement.cpus)
+        workers = Workers(device, context.get_world_rank(), context.get_world_size())
+        try:
+            run_trial(job, workers, placement.cpus)
+        except Exception as error:
+            # Losing a peer is no fault of the trial. Gloo's errors have no class of their own.
+            if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
+                record_failure(job, error)
+            raise
 
     def fit() -> None:
-        with tempfile.TemporaryDirectory(prefix=".train-", dir=job.folder.path) as scratch:
+        with tempfile.TemporaryDirectory(prefix="dcae-train-") as scratch:
             TorchTrainer(
                 work,
                 torch_config=_OneHostConfig(folder=scratch) if cluster.embedded else TorchConfig(),
@@ -36,10 +43,21 @@ def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
                     use_gpu=placement.gpus > 0,
                     resources_per_worker={"CPU": placement.cpus, "GPU": placement.gpus},
                 ),
-                run_config=train.RunConfig(name=Path(scratch).name.lstrip("."), storage_path=scratch),
+                run_config=train.RunConfig(name=Path(scratch).name, storage_path=scratch),
             ).fit()
 
-    attempt(job, fit)
+    def persist() -> None:
+        deaths = Deaths()
+        while True:
+            try:
+                return fit()
+            except (train.TrainingFailedError, ray.exceptions.RayActorError) as error:
+                for cause in getattr(error, "worker_failures", {}).values():
+                    stop_if_disk_full(cause)
+                if not deaths.survives(job, error):
+                    return
+
+    attempt(job, persist)
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """All that is written from a study's results."""
 
-from pathlib import Path
-
 from dcae_platform.report import exports
 from dcae_platform.report.html import REPORT_FILE, report_page
 from dcae_platform.report.overview import write_overview
@@ -9,16 +7,17 @@ from dcae_platform.report.summary import summarise
 from dcae_platform.report.table import tables
 from dcae_platform.results import StudyResults
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
 
 
-def write_reports(results: StudyResults) -> list[Path]:
+def write_reports(results: StudyResults) -> list[Location]:
     """The study's own files, which are returned, and the page that compares it with the others."""
     paths = write_study_files(results)
     write_overview(results.out)
     return paths
 
 
-def write_study_files(results: StudyResults) -> list[Path]:
+def write_study_files(results: StudyResults) -> list[Location]:
     """The page, and then the exports."""
     summaries = summarise(results)
     texts = tables(results, summaries, full=True)

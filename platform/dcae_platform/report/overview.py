@@ -1,9 +1,9 @@
 """index.html: the studies of one results folder side by side. Only like is ranked with like."""
 
 import json
-from pathlib import Path
 
 from dcae_core.errors import UsageError
+from dcae_platform.output import holding
 from dcae_platform.plan import Plan, short_key
 from dcae_platform.report import columns
 from dcae_platform.report.html import render
@@ -11,6 +11,7 @@ from dcae_platform.report.summary import Summary, summarise
 from dcae_platform.report.table import Row, TextTable, score_text
 from dcae_platform.results import RESULTS_FILE, StudyResults
 from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
 
 OVERVIEW_FILE = "index.html"
 _NOTE = (
@@ -19,19 +20,19 @@ _NOTE = (
 )
 
 
-def write_overview(out: Path) -> Path:
+def write_overview(out: Location) -> Location:
     studies, unreadable = [], []
     protocols: dict[tuple[str, str], dict[tuple[str, ...], list[tuple[Plan, Summary]]]] = {}
-    for path in sorted(out.glob(f"*/{RESULTS_FILE}")):
+    for folder in holding(out, RESULTS_FILE):
         try:
-            results = StudyResults.read(path.parent)
+            results = StudyResults.read(folder)
         except UsageError as error:  # One damaged study must not end another's command.
             unreadable.append(str(error))
             continue
         plan, summaries = results.plan, summarise(results)
         verdicts = [row.comparison.verdict for row in summaries if row.comparison]
         studies.append(
-            (path.parent.name, plan, ", ".join(f"{verdicts.count(v)} {v}" for v in sorted(set(verdicts))))
+            (folder.name, plan, ", ".join(f"{verdicts.count(v)} {v}" for v in sorted(set(verdicts))))
         )
         for row in [] if plan.search else summaries:
             labels = "Trained on ground truth" if "ground truth" in row.first.supervision else "Label-free"

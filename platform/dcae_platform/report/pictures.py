@@ -1,6 +1,5 @@
 """Pictures of one frame. Their scales are fixed, so that any two trials can be compared by eye."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import cv2
@@ -8,6 +7,8 @@ import numpy as np
 from PIL import Image
 
 from dcae_core.data.source import ALL, FrameSource
+from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
 
 if TYPE_CHECKING:
     from dcae_core.batch import Prediction
@@ -19,7 +20,7 @@ def ranges_m(*, indoor: bool) -> tuple[tuple[float, float], tuple[float, float]]
 
 
 def write_pictures(
-    folder: Path, frames: FrameSource, index: int, prediction: "Prediction", *, indoor: bool
+    folder: Location, frames: FrameSource, index: int, prediction: "Prediction", *, indoor: bool
 ) -> None:
     depth_range_m, error_range_m = ranges_m(indoor=indoor)
     sparse_m, truth_m = frames.sparse_m(index, ALL, ALL), frames.truth_m(index, ALL, ALL)
@@ -34,9 +35,9 @@ def write_pictures(
     if prediction.latent is not None:
         latent = prediction.latent[0, 0].float().cpu().numpy()
         pictures["latent"] = (255 * _position(latent, *np.quantile(latent, [0.01, 0.99]))).astype(np.uint8)
-    folder.mkdir(exist_ok=True)
     for name, pixels in pictures.items():
-        Image.fromarray(pixels).save(folder / f"{name}.jpg", quality=85)
+        with atomic_path(folder / f"{name}.jpg") as scratch:
+            Image.fromarray(pixels).save(scratch, "JPEG", quality=85)
 
 
 def _thickened(values: np.ndarray) -> np.ndarray:

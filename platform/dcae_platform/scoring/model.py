@@ -1,6 +1,5 @@
 """Scoring a checkpoint, or a method that needs no training, on a data set. Needs no Ray."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,10 +11,11 @@ from dcae_core.evaluator import Diverged, score
 from dcae_core.metrics import Scores
 from dcae_platform.console import PROGRESS
 from dcae_platform.data import Data
+from dcae_storage.bucket import local_copy, location
 from dcae_storage.errors import first_few
 
 
-def score_model(model: str, data_path: Path | None, split: str | None) -> tuple[list[Scores], dict[str, Any]]:
+def score_model(model: str, data_path: str | None, split: str | None) -> tuple[list[Scores], dict[str, Any]]:
     """The scores of every frame with ground truth, and what they are scores of."""
     trained_on: list[str] = []
     if model in presets.names():
@@ -25,8 +25,9 @@ def score_model(model: str, data_path: Path | None, split: str | None) -> tuple[
                 f"{model} must be trained first: dcae train --method {model}. Then give its file."
             )
         method = methods.build(config.method)
-    elif Path(model).exists():
-        checkpoint = Checkpoint.read(Path(model))
+    elif (path := location(model)).exists():
+        with local_copy(path) as file:
+            checkpoint = Checkpoint.read(file)
         config, method = checkpoint.config, checkpoint.method()
         trained_on = checkpoint.notes.get("drives", [])
     else:

@@ -24,9 +24,11 @@ from dcae_platform.trial import TrialResult
 class Driver:
     """A source of jobs. Trials that draw the same config share one cell, one training and one outcome."""
 
-    def __init__(self, search: Search, study: Prepared, trials: int, monitor: Monitor) -> None:
+    def __init__(
+        self, search: Search, study: Prepared, trials: int, monitor: Monitor, history: History
+    ) -> None:
         self._search, self._study, self._monitor = search, study, monitor
-        self._history = History(search, study.plan, study.out)
+        self._history = history
         self._cells: list[Cell] = []
         self._open: dict[str, list[Trial]] = {}
         self._ready = deque[tuple[str, int | None]]()  # Trial ids, and the rung to train each to
@@ -70,6 +72,10 @@ class Driver:
         return self._make_job(self._study.configs[trial_id], until)
 
     def ended(self, job: Job) -> None:
+        self._judge(job)
+        self._history.save()
+
+    def _judge(self, job: Job) -> None:
         trial_id, progress = job.folder.path.name, job.folder.progress()
         if self._conclude(trial_id) or not (job.until and progress):
             return
@@ -140,5 +146,6 @@ class Driver:
         return True
 
     def _publish(self, **changes: Any) -> None:
+        self._history.save()
         self._monitor.plan = self._monitor.plan.model_copy(update={"cells": list(self._cells), **changes})
         self._monitor.plan.write(self._study.out / self._study.plan.name / plan.FILE_NAME)

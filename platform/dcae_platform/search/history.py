@@ -2,15 +2,20 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 import optuna
 from optuna.trial import FrozenTrial, Trial, TrialState
+from sqlalchemy.exc import DatabaseError
 
+from dcae_core.errors import UsageError
 from dcae_platform.plan import Plan
 from dcae_platform.search.space import Search
 from dcae_platform.trial import TrialResult
+from dcae_storage import atomic
+from dcae_storage.bucket import Location, local_copy
 
 FILE_NAME = "optuna.db"
 _RANDOM_TRIALS = 8
@@ -20,17 +25,36 @@ warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
 
 
 def storage_url(folder: Path) -> str:
-    return f"sqlite:///{quote(str(folder / FILE_NAME))}"
+    return _url(folder / FILE_NAME)
+
+
+def _url(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
+
+
+@contextmanager
+def opened(search: Search, plan: Plan, out: Location) -> Iterator["History"]:
+    """Of a file in a bucket, it works on a copy, which `History.save` sends back."""
+    kept = out / plan.name / FILE_NAME
+    try:
+        if not kept.exists():
+            with atomic.atomic_path(kept) as scratch:  # Optuna refuses a file whose creation was cut short.
+                optuna.storages.RDBStorage(_url(scratch)).engine.dispose()
+        with local_copy(kept) as file:
+            yield History(search, plan, file, kept)
+    except (optuna.exceptions.StorageInternalError, DatabaseError) as error:
+        raise UsageError(f"Cannot use {kept}. Check its disk, and run the same command again.") from error
 
 
 class History:
     """Each space, base, budget and data set has a study of its own in the file."""
 
-    def __init__(self, search: Search, plan: Plan, out: Path) -> None:
+    def __init__(self, search: Search, plan: Plan, file: Path, kept: Location) -> None:
+        self._file, self._kept = file, kept
         self._search, self._latency = search, bool(plan.search and plan.search.latency)
         # Optuna cannot prune on two objectives, and pruning on error alone would cut off the quick models.
         self.rungs = [] if self._latency else search.rungs
-        self._storage = optuna.storages.RDBStorage(storage_url(out / plan.name))
+        self._storage = optuna.storages.RDBStorage(_url(file))
         self._study = optuna.create_study(
             storage=self._storage,
             study_name=f"{plan.name} ({plan.data.name}, {plan.budget.partition(':')[0]}) {plan.key}",
@@ -41,6 +65,10 @@ class History:
         self._study.set_metric_names(["held-out RMSE mm", *["latency ms"] * self._latency])
         if not self.trials() and (default := search.default_parameters()):
             self._study.enqueue_trial(default)
+
+    def save(self) -> None:
+        if self._file != self._kept:
+            atomic.copy(self._file, self._kept)
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=states or None)

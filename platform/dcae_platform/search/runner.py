@@ -1,8 +1,6 @@
 """Running a search: select on held-out points, then rerun the winner against the default."""
 
-import shutil
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from dcae_core.config import RunConfig
@@ -13,11 +11,12 @@ from dcae_platform.data import Data
 from dcae_platform.monitor import Monitor
 from dcae_platform.placement import Request
 from dcae_platform.plan import Plan, SearchOutcome
-from dcae_platform.preparation import JobMaker, Prepared, check_runs, open_data, prepare
+from dcae_platform.preparation import Prepared, check_runs, open_data, prepare
 from dcae_platform.results import StudyResults
-from dcae_platform.runner import locked, monitored, on_ray, run_study
+from dcae_platform.runner import locked, monitored, run_study
 from dcae_platform.search.space import Search
 from dcae_platform.study import Ablation
+from dcae_storage.bucket import Location, children
 
 WINNER_FILE, FRONT_FOLDER = "winner.json", "front"
 
@@ -51,8 +50,8 @@ def prepare_search(
     trials: int,
     seeds: int,
     latency: bool,
-    data_path: Path | None,
-    out: Path,
+    data_path: Location | str | None,
+    out: Location,
     request: Request,
 ) -> PreparedSearch:
     samples = search.samples(trials)
@@ -86,26 +85,30 @@ def prepare_search(
 def run_search(prepared: PreparedSearch, *, cache: bool = True) -> tuple[StudyResults, StudyResults | None]:
     """The search's results, and those of the rerun if any trial completed."""
     from dcae_platform.report.files import write_reports
+    from dcae_platform.search import history
     from dcae_platform.search.driver import Driver
 
     search, study = prepared.search, prepared.selection
     best: dict[str, dict[str, Any]] = {}
 
     def select(monitor: Monitor) -> None:
-        driver = Driver(search, study, prepared.trials, monitor)
-        say(f"Trials done so far: {driver.total - driver.left} of {driver.total}. Results go to {study.out}")
-        for remark in study.plan.remarks:
-            say(remark)
-        if driver.left:
-            from dcae_platform.engines.tune import run_on_tune
+        with history.opened(search, study.plan, study.out) as memory:
+            driver = Driver(search, study, prepared.trials, monitor, memory)
+            done = driver.total - driver.left
+            say(f"Trials done so far: {done} of {driver.total}. Results go to {study.out}")
+            for remark in study.plan.remarks:
+                say(remark)
+            if driver.left:
+                from dcae_platform.engines.tune import run_on_tune
+                from dcae_platform.launch import launched
 
-            maker = JobMaker.for_runs(study, prepared.samples, cache=cache)
-            with (
-                on_ray(study.request, driver.total) as (cluster, placement),
-                monitor.watching(driver.total, driver.total * search.base.budget.steps),
-            ):
-                run_on_tune(driver.using(maker.job), placement, cluster, study.out)
-        best.update(driver.finish())
+                with (
+                    launched(study, prepared.samples, driver.total, cache=cache) as launch,
+                    monitor.watching(driver.total, driver.total * search.base.budget.steps),
+                ):
+                    source = monitor.following(driver.using(launch.maker.job))
+                    run_on_tune(source, launch.placement, launch.cluster)
+            best.update(driver.finish())
         _write_configs(search, monitor.plan, best, study.out / search.name)
 
     with locked(study):
@@ -122,9 +125,9 @@ def run_search(prepared: PreparedSearch, *, cache: bool = True) -> tuple[StudyRe
     return selected, confirmed
 
 
-def _write_configs(search: Search, plan: Plan, best: dict[str, dict[str, Any]], folder: Path) -> None:
-    (folder / WINNER_FILE).unlink(missing_ok=True)
-    shutil.rmtree(folder / FRONT_FOLDER, ignore_errors=True)
+def _write_configs(search: Search, plan: Plan, best: dict[str, dict[str, Any]], folder: Location) -> None:
+    for stale in (folder / WINNER_FILE, *children(folder / FRONT_FOLDER)):
+        stale.unlink(missing_ok=True)
     if best:
         write_config(search.base.changed(next(iter(best.values()))), folder / WINNER_FILE)
     for cell in plan.cells if plan.search and plan.search.latency else []:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from dcae_storage.bucket import BucketPath, Location
 from dcae_storage.calibration import Intrinsics
 from dcae_storage.errors import DataError
 
@@ -23,7 +24,7 @@ class FoundFrame:
     intrinsics: Intrinsics | None
 
 
-def walk(root: Path) -> Iterator[str]:
+def walk(root: Location) -> Iterator[str]:
     """Relative paths of all visible files, in a fixed order, through symbolic links but not round a loop."""
 
     def visit(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
@@ -35,11 +36,18 @@ def walk(root: Path) -> Iterator[str]:
         except OSError as error:
             raise DataError(f"Cannot list {folder} ({error.strerror}). Check the path.") from error
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
+            if _hidden(entry.name):
                 continue
             if entry.is_dir():
                 yield from visit(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
             else:
                 yield prefix + entry.name
 
+    if isinstance(root, BucketPath):
+        parted = sorted(path.split("/") for path in root.listing)
+        return ("/".join(parts) for parts in parted if not any(map(_hidden, parts)))
     return visit(root, "", frozenset())
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "lost+found")

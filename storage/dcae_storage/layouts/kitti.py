@@ -4,12 +4,12 @@ Each file is recognised by the end of its path, which the archives fix, and neve
 that, which users choose. Files are then joined on drive, camera and frame number.
 """
 
-import filecmp
 import functools
 import re
 from collections import Counter, defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
+from dcae_storage.bucket import Location
 from dcae_storage.calibration import Intrinsics, read_matrix, read_rectified
 from dcae_storage.errors import DataError, first_few
 from dcae_storage.layouts import FoundFrame, walk
@@ -39,7 +39,7 @@ _DATE = re.compile(r"\d{4}_\d\d_\d\d")
 _Key = tuple[str, str, int, int]
 
 
-def find_frames(root: Path) -> tuple[list[FoundFrame], list[str]]:
+def find_frames(root: Location) -> tuple[list[FoundFrame], list[str]]:
     """The frames under `root`, in order, and remarks on files that belong to none."""
     files: dict[str, dict[_Key, str]] = defaultdict(dict)
     calibrations: dict[str, str] = {}
@@ -97,7 +97,7 @@ def find_frames(root: Path) -> tuple[list[FoundFrame], list[str]]:
     return frames, [f"Ground truth without a LiDAR map is left out: {drives}. One is {example}."]
 
 
-def _file(known: dict[_Key, str], key: _Key, path: str, root: Path) -> None:
+def _file(known: dict[_Key, str], key: _Key, path: str, root: Location) -> None:
     """Record `path`. A frame may lie in two places, but only one of them may be meant."""
     other = known.setdefault(key, path)
     if other == path:
@@ -105,7 +105,7 @@ def _file(known: dict[_Key, str], key: _Key, path: str, root: Path) -> None:
     lossless = [name for name in (other, path) if name.lower().endswith(".png")]
     if len(lossless) == 1:
         known[key] = lossless[0]
-    elif not filecmp.cmp(root / other, root / path, shallow=False):
+    elif (root / other).read_bytes() != (root / path).read_bytes():
         raise DataError(f"{root / other} and {root / path} are the same frame but differ. Remove one.")
 
 

@@ -1,8 +1,8 @@
 """NYU Depth v2: the h5 files of Sparse-to-Dense, or pairs of an image and a 16-bit depth PNG."""
 
 import re
-from pathlib import Path
 
+from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError, first_few
 from dcae_storage.layouts import FoundFrame, walk
 from dcae_storage.nyu_protocol import INTRINSICS
@@ -20,7 +20,7 @@ _SPLITS = dict.fromkeys(["train", "nyu2_train", "sync"], "train") | dict.fromkey
 )
 
 
-def find_frames(root: Path) -> tuple[list[FoundFrame], list[str]]:
+def find_frames(root: Location) -> tuple[list[FoundFrame], list[str]]:
     """The frames under `root`, in order, and remarks on files that belong to none."""
     files: dict[str, dict[tuple[str, str, int, int], str]] = {"depth": {}, "image": {}}
     for path in walk(root):

@@ -1,92 +1,46 @@
 """MLflow's mirror of a study: a parent run, and one child for each trial. Only the driver writes to it."""
 
-import logging
-import os
 import re
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
-from filelock import FileLock
-
-from dcae_core.errors import UsageError
 from dcae_core.metrics import CurvePoint, Scores
 from dcae_platform.plan import Cell, Plan
+from dcae_platform.tracking import store
 from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_storage.bucket import Location, children, local_copy
+from dcae_storage.locations import path_key
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from mlflow.entities import Run
 
-# MLflow reads the first two when it is imported, and otherwise reports its use and fetches a catalogue.
-_ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-}
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED"}
-
-
-def tracking_uri(out: Path) -> str:
-    # "?" and "%" need quoting in a URL. With a plain "sqlite:", MLflow would create the quoted folder too.
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite+pysqlite:///{quote(str(out / 'mlflow.db'))}"
-
-
-def ui_command(out: Path, port: int) -> tuple[list[str], dict[str, str]]:
-    """The command and environment that serve the results on loopback."""
-    uri = tracking_uri(out)
-    if uri.startswith(("http:", "https:", "databricks")):
-        raise UsageError("MLFLOW_TRACKING_URI names a server, which holds the runs. Open that in a browser.")
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not (out / "mlflow.db").exists():
-        raise UsageError(f"There is no mlflow.db in {out}. Give the --out that the study ran with.")
-    flags = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    flags += ["--artifacts-destination", str(out / "mlartifacts"), "--uvicorn-opts", "--log-level warning"]
-    return [sys.executable, "-m", "mlflow", "server", *flags], _ENVIRONMENT | dict(os.environ)
-
-
-def run_pages(out: Path) -> dict[str, str]:
-    """The path of each study's table of runs. MLflow's other links open a view for language models."""
-    return {
-        experiment.name: f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
-        for experiment in _connect(out).search_experiments(filter_string="name != 'Default'")
-    }
-
-
-def _connect(out: Path) -> "MlflowClient":
-    os.environ.update(_ENVIRONMENT | dict(os.environ))
-    from mlflow import MlflowClient
-
-    for noisy in ("mlflow", "alembic"):
-        logging.getLogger(noisy).setLevel(logging.ERROR)
-    return MlflowClient(tracking_uri(out))
 
 
 class Tracker:
     """Runs are keyed on identities, so a resumed study finds its own runs again and logs no step twice."""
 
-    def __init__(self, out: Path, plan: Plan) -> None:
+    def __init__(self, out: Location, plan: Plan) -> None:
         self._out, self._plan = out, plan
         self._tags = {"data": plan.data.name, "data_digest": plan.data.digest, "split": plan.data.split}
-        # Processes that create one SQLite database at the same moment crash.
-        with FileLock(out / ".mlflow.lock"):
-            self._client = _connect(out)
-            self._experiment = self._open_experiment()
+        self._tags["out_key"] = path_key(out)
+        self._client = store.connect(out)
+        self._experiment = self._open_experiment()
+        # The study's lock is ours, so whatever is running from this folder has lost its driver.
+        for run in self._search(f"tags.out_key = '{path_key(out)}' and attributes.status = 'RUNNING'"):
+            self._client.set_tag(run.info.run_id, "state", "interrupted")
+            self._client.set_terminated(run.info.run_id, "KILLED")
         found = self._search(f"tags.study_key = '{plan.key}'")
         self._parent = (found[0] if found else self._create_parent()).info.run_id
+        self._client.set_tag(self._parent, "out_key", path_key(out))
         self._client.update_run(self._parent, status="RUNNING")
-        children = self._search(f"tags.`mlflow.parentRunId` = '{self._parent}'")
-        self.run_ids = {run.data.tags["trial_id"]: run.info.run_id for run in children}
-        self._states = {run.data.tags["trial_id"]: run.data.tags.get("state") for run in children}
+        runs = self._search(f"tags.`mlflow.parentRunId` = '{self._parent}'")
+        self.run_ids = {run.data.tags["trial_id"]: run.info.run_id for run in runs}
+        self._states = {run.data.tags["trial_id"]: run.data.tags.get("state") for run in runs}
+        self._states |= {key: None for key, state in self._states.items() if state == "running"}
         self._logged: dict[str, set[tuple[str, int]]] = {}
-        for run in children:
-            if run.info.status == "RUNNING":  # Left so by a driver that was killed.
-                self._end(run.data.tags["trial_id"], "interrupted", "KILLED")
 
     def mirror(
         self, cell: Cell, settings: Mapping[str, Any], curve: Sequence[CurvePoint], result: TrialResult | None
@@ -100,11 +54,12 @@ class Tracker:
             tags |= {"supervision": cell.supervision, "inputs": cell.inputs}
             run = self._client.create_run(self._experiment, tags=self._tags | tags, run_name=cell.label)
             self.run_ids[trial_id] = run.info.run_id
+            self._logged[run.info.run_id] = set()
         run_id = self.run_ids[trial_id]
         if self._states.get(trial_id) != "running":
             self._describe(run_id, {"variant": cell.variant, **settings})
+            self._tag(run_id, {"state": "running", "out_key": self._tags["out_key"]})
             self._client.update_run(run_id, status="RUNNING")
-            self._client.set_tag(run_id, "state", "running")
             self._states[trial_id] = "running"
         self._log(run_id, curve)
         if result is None:
@@ -117,13 +72,11 @@ class Tracker:
             }
             self._log(run_id, _points(cell.steps, "", asdict(result.scores) | costs))
             folder = TrialFolder.of(self._out, trial_id)
-            self._client.log_artifacts(run_id, str(folder.pictures), f"pictures ({self._plan.data.kind})")
-            if not cell.model_id:
-                self._client.log_artifact(run_id, str(folder.model))
-            if result.constant_mapping is not None:
-                self._client.set_tag(run_id, "constant_mapping", result.constant_mapping)
-            self._client.set_tag(run_id, "collapsed", result.scores.collapsed)
-        self._client.set_tag(run_id, "error", result.error or "")  # A retry that succeeds clears it.
+            self._attach(run_id, children(folder.pictures), f"pictures ({self._plan.data.kind})")
+            self._attach(run_id, [] if cell.model_id else [folder.model])
+        # A retry that succeeds clears the error.
+        flags = {"collapsed": result.scores and result.scores.collapsed, "error": result.error or ""}
+        self._tag(run_id, flags | {"constant_mapping": result.constant_mapping})
         self._end(trial_id, result.state, _STATUS.get(result.state, "FAILED"))
 
     def mirror_reference(self, cell: Cell, scores: Scores) -> None:
@@ -132,19 +85,17 @@ class Tracker:
             self._parent, _points(0, f"{prefix}/", {"rmse_mm": scores.rmse_mm, "mae_mm": scores.mae_mm})
         )
 
-    def close(self, status: str, files: Sequence[Path] = ()) -> None:
+    def close(self, status: str, files: Sequence[Location] = ()) -> None:
         for trial_id in [trial_id for trial_id, state in self._states.items() if state == "running"]:
             self._end(trial_id, "interrupted", "KILLED")
-        for path in files:
-            self._client.log_artifact(self._parent, str(path))
+        self._attach(self._parent, files)
+        self._client.set_tag(self._parent, "state", status.lower())
         self._client.set_terminated(self._parent, status)
 
     def _open_experiment(self) -> str:
         experiment = self._client.get_experiment_by_name(self._plan.name)
         if experiment is None:
-            served = tracking_uri(self._out).startswith(("http", "databricks"))
-            location = None if served else (self._out / "mlartifacts").as_uri()
-            return self._client.create_experiment(self._plan.name, location)
+            return self._client.create_experiment(self._plan.name, store.artifact_location(self._out))
         if experiment.lifecycle_stage == "deleted":
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
@@ -171,6 +122,17 @@ class Tracker:
         params = [Param(key, str(value)) for key, value in settings.items() if key not in known]
         self._client.log_batch(run_id, params=params)
         self._client.log_inputs(run_id, [DatasetInput(Dataset(data.kind, data.digest, "manifest", "{}"), [])])
+
+    def _tag(self, run_id: str, values: Mapping[str, object]) -> None:
+        from mlflow.entities import RunTag
+
+        tags = [RunTag(key, str(value)) for key, value in values.items() if value is not None]
+        self._client.log_batch(run_id, tags=tags)
+
+    def _attach(self, run_id: str, files: Sequence[Location], folder: str | None = None) -> None:
+        for path in files:
+            with local_copy(path) as file:
+                self._client.log_artifact(run_id, str(file), folder)
 
     def _log(self, run_id: str, points: Sequence[CurvePoint]) -> None:
         from mlflow.entities import Metric

@@ -1,0 +1,1 @@
+"""MLflow's mirror of the results. No other module imports it."""

@@ -1,0 +1,88 @@
+"""Where MLflow keeps the runs, and serving them."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from dcae_core.errors import UsageError
+from dcae_storage.atomic import atomic_path
+from dcae_storage.bucket import Location
+from dcae_storage.locations import cache_folder, path_key
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# MLflow reads the first two when it is imported, and otherwise reports its use and fetches a catalogue.
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # A request sent twice can create a run, or log a step, twice.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+
+
+def tracking_uri(out: Location) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite(_folder(out) / "mlflow.db")
+
+
+def artifact_location(out: Location) -> str | None:
+    """None leaves it to the server."""
+    return None if _is_server(tracking_uri(out)) else (_folder(out) / "mlartifacts").as_uri()
+
+
+def connect(out: Location) -> "MlflowClient":
+    os.environ.update(_ENVIRONMENT | dict(os.environ))
+    from mlflow import MlflowClient
+
+    for noisy in ("mlflow", "alembic"):
+        logging.getLogger(noisy).setLevel(logging.CRITICAL)  # Their tracebacks can quote a password.
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not (database := _folder(out) / "mlflow.db").exists():
+        # MLflow never opens a database whose creation was cut short, or that two processes created.
+        with FileLock(database.with_name(".mlflow.lock")):
+            if not database.exists():
+                with atomic_path(database) as scratch:
+                    MlflowClient(_sqlite(scratch)).search_experiments()
+    return MlflowClient(tracking_uri(out))
+
+
+def ui_command(out: Location, port: int) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that serve the results on loopback."""
+    uri, folder = tracking_uri(out), _folder(out)
+    if _is_server(uri):
+        raise UsageError("MLFLOW_TRACKING_URI names a server, which holds the runs. Open that in a browser.")
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not (folder / "mlflow.db").exists():
+        here = "" if folder == out else " Its command, run on this machine, fills one and trains nothing."
+        raise UsageError(f"There is no mlflow.db for {out}. Give the --out that the study ran with.{here}")
+    flags = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    flags += ["--artifacts-destination", str(folder / "mlartifacts"), "--uvicorn-opts", "--log-level warning"]
+    secret = {"MLFLOW_BACKEND_STORE_URI": uri}  # Other users can read a command line.
+    return [sys.executable, "-m", "mlflow", "server", *flags], _ENVIRONMENT | dict(os.environ) | secret
+
+
+def run_pages(out: Location) -> dict[str, str]:
+    """The path of each study's table of runs. MLflow's other links open a view for language models."""
+    return {
+        experiment.name: f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+        for experiment in connect(out).search_experiments(filter_string="name != 'Default'")
+    }
+
+
+def _folder(out: Location) -> Path:
+    """SQLite cannot live in a bucket. The runs only mirror the results, so the driver's cache will do."""
+    return out if isinstance(out, Path) else cache_folder() / "mlflow" / path_key(out)
+
+
+def _sqlite(path: Path) -> str:
+    # "?" and "%" need quoting in a URL. With a plain "sqlite:", MLflow would create the quoted folder too.
+    return f"sqlite+pysqlite:///{quote(str(path))}"
+
+
+def _is_server(uri: str) -> bool:
+    return uri.startswith(("http:", "https:", "databricks"))

@@ -1,0 +1,146 @@
+"""Studies on a real Ray cluster, whose worker nodes have their own folders and lack the project."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import faults
+from cluster import Cluster, can_isolate
+from faults import command_of, logged
+from support import CHECKOUT, examples, mlflow_runs, refusal, rows_of, run, wait_for
+
+pytestmark = pytest.mark.skipif(not can_isolate(), reason="Nodes need mount namespaces")
+
+SHARING = """
+import json, os, sys, time
+from pathlib import Path
+import ray
+from dcae_core import presets
+from dcae_platform.engines.cluster import connected
+from dcae_platform.engines.tune import run_on_tune
+from dcae_platform.job import Job, JobList
+from dcae_platform.placement import Request, place
+from dcae_platform.trial import TrialFolder, TrialResult
+
+def work(job, placement):
+    # Ends only once all four run at the same time.
+    (job.folder.path / "card").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+    deadline = time.monotonic() + 120
+    while len(list(job.folder.path.parent.glob("*/card"))) < 4:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    job.folder.finish(TrialResult(state="complete", config="{}"))
+
+jobs = [Job("{}", None, TrialFolder(Path(sys.argv[1], str(n))), None, "", False) for n in range(4)]
+with connected() as cluster:
+    run_on_tune(JobList(jobs), place(Request(gpus=0.5), cluster.nodes(), 4), cluster, work)
+print(json.dumps([[job.folder.result().state, (job.folder.path / "card").read_text()] for job in jobs]))
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(cluster):
+    job = [
+        "python",
+        "sweeps/guidance_position.py",
+        "--budget",
+        "smoke",
+        "--seeds",
+        1,
+        "--set",
+        "method.width=4",
+    ]
+    job += ["--set", "budget.validation_frames=1", "--set", "budget.steps=8"]
+    done = run(
+        "ray", "job", "submit", "--working-dir", ".", "--", *job, env=cluster.environment, cwd=CHECKOUT
+    )
+    assert "Running on the Ray cluster: 2 at a time" in done.stdout and "ip-basic" in done.stdout
+    out = cluster.home / "dcae-results"
+    assert [row["state"] for row in rows_of(out, "guidance_position")] == ["complete"] * 10
+    first_s = min(path.stat().st_mtime for path in out.glob("trials/*/result.json"))
+    for node in cluster.nodes:
+        packs = list(node.glob("cache/frames/*.v1"))
+        assert len(packs) == 4 and all(pack.stat().st_mtime < first_s for pack in packs)
+    assert not list(cluster.local.glob("cache/frames/*.v1")) and cluster.held() == []
+
+
+def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, streets, tmp_path):
+    mine = tmp_path / "my work"
+    mine.mkdir()
+    method, sweep = examples("own-method.md")
+    (mine / "blend.py").write_text(method)
+    # The file is gone before any job starts, so what the workers run can only have come with the job.
+    vanish = "import os, dcae_platform.plugins as p; p.of('blend'); os.rename('blend.py', 'moved.py')\n"
+    (mine / "blends.py").write_text(sweep.replace("if __name__", vanish + "if __name__"))
+    flags = ("--data", streets, "--out", tmp_path / "out", "--budget", "smoke", "--seeds", 1)
+    assert (
+        "Running on the Ray cluster"
+        in run("dcae", "sweep", "blends.py", *flags, env=cluster.environment, cwd=mine).stderr
+    )
+    rows = rows_of(tmp_path / "out", "blends")
+    assert [row["parameters"] for row in rows[1:]] == [25, 81]
+
+    evaluate = ("dcae", "evaluate", "--model", rows[2]["checkpoint"], "--data", streets, "--json")
+    assert "--plugin" in refusal(*evaluate)
+    scores = json.loads(run(*evaluate, "--plugin", mine / "moved.py").stdout)
+    assert scores["rmse_mm"] == pytest.approx(rows[2]["rmse_mm"], rel=1e-5)
+
+
+@pytest.mark.parametrize("flag", ["--data", "--out"])
+def test_a_folder_that_a_node_cannot_see_is_refused_before_any_training(cluster, streets, tmp_path, flag):
+    data = shutil.copytree(streets, cluster.local / "streets") if flag == "--data" else streets
+    out = cluster.local / "out" if flag == "--out" else None
+    message = refusal(*command_of("ablation", data, tmp_path, out=out), env=cluster.environment)
+    assert f"cannot see {flag} {cluster.local}" in message and "shared storage" in message
+    assert logged(tmp_path) == []
+
+
+def test_an_impossible_request_is_refused_with_its_arithmetic(cluster, streets, tmp_path):
+    message = refusal(*command_of("ablation", streets, tmp_path, "--workers", 4), env=cluster.environment)
+    assert "4 x (1 CPU, 0 GPU) = 4 CPU and 0 GPU, but Ray has" in message and "2 x (1 CPU, 0 GPU)" in message
+
+
+def test_a_job_waits_for_gpus_and_trials_then_share_them(cluster, streets, tmp_path):
+    command = command_of("ablation", streets, tmp_path, "--wait", "--cpus", 1, "--gpus", 0.5)
+    with subprocess.Popen(command, env=cluster.environment, stderr=subprocess.PIPE, text=True) as driver:
+        assert any("Waiting for nodes. A trial needs 1 x (1 CPU, 0.5 GPU)" in line for line in driver.stderr)
+        wait_for(lambda: "'GPU': 0.5" in cluster.status(), 60)
+        node = cluster.add_node(cpus=4, gpus=2)
+        message = driver.stderr.read()
+    try:
+        # The cards are logical, and a real trial would rather be refused than run on their CPU.
+        assert torch.backends.cuda.is_built() or "Its PyTorch cannot use a GPU" in message
+        done = run(sys.executable, "-c", SHARING, tmp_path / "shared", env=cluster.environment)
+        assert sorted(json.loads(done.stdout)) == [["complete", card] for card in "0011"]
+        assert cluster.held() == []
+    finally:
+        cluster.kill_node(node)
+        wait_for(lambda: "GPU" not in cluster.status())
+
+
+def test_ray_job_stop_closes_the_runs_and_frees_the_cluster(cluster, streets, tmp_path):
+    command = command_of("ablation", streets, tmp_path, steps=4000)
+    run("ray", "job", "submit", "--no-wait", "--submission-id", "it", "--", *command, env=cluster.environment)
+    out = tmp_path / "out"
+    wait_for(lambda: len(list(out.glob("trials/*/progress.json"))) == 2)
+    wait_for(lambda: (out / "mlflow.db").exists() and len(mlflow_runs(out, "ablation")[2]) == 2)
+    assert "2 running, 4 waiting.\n" in run("dcae", "status", "--out", out).stdout
+    run("ray", "job", "stop", "it", env=cluster.environment)
+    _, parents, children = mlflow_runs(out, "ablation")
+    assert [each.info.status for each in (*parents, *children)] == ["KILLED"] * 3 and cluster.held() == []
+    assert "2 interrupted, 4 waiting. No command" in run("dcae", "status", "--out", out).stdout
+
+
+def test_an_ablation_through_three_kills_equals_an_undisturbed_one(cluster, streets, tmp_path):
+    expected = faults.undisturbed(cluster, streets, tmp_path / "calm", "ablation")
+    faults.disturb(cluster, streets, tmp_path, "ablation", seed=0)
+    faults.check(cluster, tmp_path, "ablation", expected)
