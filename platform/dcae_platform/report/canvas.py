@@ -3,18 +3,21 @@
 import io
 from typing import Any
 
-from matplotlib import rc_context, ticker
+from matplotlib import colormaps, rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from dcae_platform.plan import Plan
 
+COLOURS = [colormaps["tab20"](at) for shade in (0, 1) for at in range(shade, 20, 2)]
 # Without mathtext, a dollar sign in a variant's name stays a dollar sign.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
     "font.size": 9,
     "legend.frameon": False,
 }

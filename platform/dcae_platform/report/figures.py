@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from dcae_core.metrics import MAPPING_CONTRAST
 from dcae_platform.plan import short_key
 from dcae_platform.report import columns
-from dcae_platform.report.canvas import log_if_wide, panels, png, styled
+from dcae_platform.report.canvas import COLOURS, log_if_wide, panels, png, styled
 from dcae_platform.report.pictures import ranges_m
 from dcae_platform.report.summary import Summary
 from dcae_platform.results import StudyResults
@@ -105,8 +105,7 @@ def regions(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
             )
         axes.set_xticks(range(len(shown)), [c.name.replace(" ", "\n", 1) for c in shown], fontsize=8)
         axes.set(title=group, ylabel=columns.rmse_column(data).heading)
-        if axes is grid[0]:
-            axes.legend(drawn, [row.first.variant for row in rows])
+        axes.legend(drawn, [row.first.variant for row in rows], fontsize=8)
         log_if_wide(axes)
     return png(figure)
 
@@ -164,11 +163,16 @@ def colour_scales(*, indoor: bool) -> bytes:
 
 
 def _groups(summaries: Sequence[Summary]) -> dict[str, list[Summary]]:
+    """The rows by the title of their panel, which holds only as many as there are colours."""
     groups: dict[str, list[Summary]] = {}
     for summary in summaries:
         if not summary.first.reference:
             groups.setdefault(summary.first.group, []).append(summary)
-    return dict(list(groups.items())[:_MAX_PANELS])
+    most = len(COLOURS)
+    return {
+        group + f" (the first {most} of {len(rows):,} variants)" * (len(rows) > most): rows[:most]
+        for group, rows in list(groups.items())[:_MAX_PANELS]
+    }
 
 
 def _setting(config: str, key: str) -> Any:
