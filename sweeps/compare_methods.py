@@ -2,8 +2,8 @@
 
     python sweeps/compare_methods.py --data KITTI --budget quick
 
-30 trials, or two hours of one CPU core. Under any budget but paper, the large networks have a quarter of
-their channels. Each method is compared only with the first that has the same supervision.
+30 trials, or two hours of one CPU core. Under any budget but paper, the large networks are shrunk. Each
+method is compared only with the first that has the same supervision.
 """
 
 from dcae_core import presets

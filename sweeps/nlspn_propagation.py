@@ -2,7 +2,7 @@
 
     python sweeps/nlspn_propagation.py --data KITTI --budget quick
 
-39 trials, or 5 hours of one CPU core. Each variant is the whole method with its named parts changed. Only the
+39 trials, or 6 hours of one CPU core. Each variant is the whole method with its named parts changed. Only the
 first and last published rows are quoted: our copy of the table does not tell the others apart.
 """
 

@@ -2,7 +2,7 @@
 
     python sweeps/s2d_architecture.py --data KITTI --budget quick
 
-57 trials, or 4 hours of one CPU core. The pretrained variant downloads weights, so it runs only if named:
+57 trials, or 6 hours of one CPU core. The pretrained variant downloads weights, so it runs only if named:
 --variant "d" --variant "d, full width" --variant "d, full width, pretrained"
 """
 
