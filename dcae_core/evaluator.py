@@ -29,7 +29,7 @@ def timed_prediction(method: Method, frames: FrameSource, device: torch.device) 
     inputs, times_s = _inputs(method, frames, 0), []
     for _ in range(TIMED_RUNS):
         started = time.perf_counter()
-        prediction = _complete(method, *inputs, device)
+        prediction = complete(method, *inputs, device)
         prediction.depth_m.cpu()  # The copy waits for a GPU to finish.
         times_s.append(time.perf_counter() - started)
     return prediction, 1000 * statistics.median(times_s)
@@ -41,7 +41,7 @@ def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray
 
 
 @torch.no_grad()
-def _complete(
+def complete(
     method: Method, sparse_m: np.ndarray, pixels: np.ndarray | None, device: torch.device
 ) -> Prediction:
     """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
@@ -51,7 +51,7 @@ def _complete(
 
 def score(method: Method, frames: FrameSource, index: int, device: torch.device) -> FrameScores:
     sparse_m, pixels = _inputs(method, frames, index)
-    depth_m = _complete(method, sparse_m, pixels, device).depth_m[0, 0].cpu().numpy()
+    depth_m = complete(method, sparse_m, pixels, device).depth_m[0, 0].cpu().numpy()
     if not np.isfinite(depth_m).all():
         raise Diverged(f"The prediction for {frames.name(index)} is not finite.")
     truth_m = frames.truth_m(index, ALL, ALL)

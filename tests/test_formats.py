@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from dcae_core.metrics import mean_scores
+from dcae_platform.model import load
 from dcae_platform.report.files import write_reports
 from dcae_platform.results import StudyResults
 from dcae_platform.scoring.model import score_model
@@ -21,7 +22,7 @@ def test_a_version_1_manifest_opens():
 
 @pytest.mark.parametrize(("name", "rmse_mm"), [("dcae", 5457.129), ("dcae-paper", 9226.694)])
 def test_a_version_1_checkpoint_predicts_what_it_did(name, rmse_mm):
-    frames, _ = score_model(str(V1 / f"{name}.safetensors"), V1 / "data", None)
+    frames, _ = score_model(load(V1 / f"{name}.safetensors"), V1 / "data", None)
     assert mean_scores(frames).rmse_mm == pytest.approx(rmse_mm, rel=1e-4)
 
 

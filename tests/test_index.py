@@ -70,7 +70,7 @@ def test_the_four_layouts_give_one_manifest(streets, tmp_path):
     manifests = [open_data(arrange(streets, tmp_path / layout, layout)) for layout in LAYOUTS]
     assert len({manifest.digest for manifest in manifests}) == 1
     assert [len(manifests[0].rows(split)) for split in ("train", "val", "val_selection")] == [6, 3, 3]
-    assert all(column.null_count == 0 for column in manifests[0].table.columns)
+    assert all(column.null_count == 0 for column in manifests[0].table.drop("projection").columns)
 
 
 def test_the_selection_alone_can_be_scored_but_not_trained_on(streets, tmp_path):

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+_TRACED_LEVELS = 16  # For up to 32,768 pixels a side
+
 
 def pyramid_fill(sparse_m: Tensor) -> Tensor:
     """Each hole of (B, C, H, W) takes the mean of the finest pyramid cell that has points.
@@ -12,7 +14,8 @@ def pyramid_fill(sparse_m: Tensor) -> Tensor:
     their value. A map without points stays 0.
     """
     levels = [(sparse_m, (sparse_m > 0).to(sparse_m.dtype))]
-    while max(levels[-1][0].shape[2:]) > 1:
+    # A traced graph must serve every size. Levels above the one of a single cell change nothing.
+    while len(levels) < _TRACED_LEVELS if torch.jit.is_tracing() else max(levels[-1][0].shape[2:]) > 1:
         sums, counts = (F.avg_pool2d(level, 2, ceil_mode=True, divisor_override=1) for level in levels[-1])
         levels.append((sums, counts))
     sums, counts = levels.pop()

@@ -13,7 +13,8 @@ from dcae_core.data.source import FrameSource
 from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import unknown
 from dcae_platform.motion import Posed
-from dcae_platform.plan import HELD_OUT, DataLabel
+from dcae_platform.plan import HELD_OUT, VAL_POINTS, DataLabel
+from dcae_platform.requirements import require
 from dcae_storage import checks, index, scenes
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
@@ -22,8 +23,8 @@ from dcae_storage.manifest import Manifest, content_hash
 from dcae_storage.planes import PlaneName
 from dcae_storage.work import SILENT, Progress
 
-_NAMES = {"kitti": "KITTI", "nyu": "NYUv2"}
-_SCORED_SPLITS = {"kitti": ["val_selection", "val"], "nyu": ["test"]}
+_NAMES = {"kitti": "KITTI", "nyu": "NYUv2", "folder": "own"}
+_SCORED_SPLITS = {"kitti": ["val_selection", "val"], "nyu": ["test"], "folder": ["val"]}
 _OFFICIAL_FRAMES = {
     "kitti": {"train": 85_898, "val": 6_852, "val_selection": 1_000},
     "nyu": {"train": 47_584, "test": 654},
@@ -59,6 +60,8 @@ class Data:
         for candidate in [split] if split else _SCORED_SPLITS[manifest.layout]:
             if len(manifest.rows(candidate, "truth")):
                 return cls(manifest, candidate)
+        if manifest.layout == "folder" and split in (None, "val"):
+            return cls(manifest, VAL_POINTS)
         cure = "Unpack data_depth_selection.zip there, and score val_selection."
         raise DataError(
             f"{manifest.root} has no ground truth in its {split or 'validation'} split, so nothing can be "
@@ -71,8 +74,8 @@ class Data:
         data = cls.open(path or scenes.built_in("rooms", progress), progress)
         if data.manifest.layout != "nyu":
             raise DataError(
-                f"This study is for NYUv2, and {data.manifest.root} holds KITTI. Give NYUv2 as --data, or "
-                "neither --data nor DCAE_DATA for synthetic rooms."
+                f"This study is for NYUv2, and {data.manifest.root} holds other data. Give NYUv2 as --data, "
+                "or neither --data nor DCAE_DATA for synthetic rooms."
             )
         if len(data.manifest.rows("train")):
             return data
@@ -87,6 +90,11 @@ class Data:
                 "A search needs two training frames or more, since it holds some out to select on."
             )
         return data
+
+    @property
+    def scored_split(self) -> str:
+        """The manifest's split that the scored frames are in."""
+        return {HELD_OUT: "train", VAL_POINTS: "val"}.get(self.split, self.split)
 
     @property
     def _train(self) -> Manifest:
@@ -133,12 +141,13 @@ class Data:
     def label(self, config: RunConfig) -> DataLabel:
         """What a score is a score of."""
         layout, train = self.manifest.layout, int(self._trained_on(config).sum())
-        scorable = int(self._held_out.sum()) or len(self.manifest.rows(self.split, "truth"))
+        having = "sparse" if self.split == VAL_POINTS else "truth"
+        scorable = int(self._held_out.sum()) or len(self.manifest.rows(self.scored_split, having))
         scored = min(scorable, config.budget.validation_frames or scorable)
-        whole = scored == _OFFICIAL_FRAMES[layout].get(self.split)
-        whole &= not config.trains or train >= _OFFICIAL_FRAMES[layout]["train"]
+        official = _OFFICIAL_FRAMES.get(layout, {})
+        whole = scored == official.get(self.split) and (not config.trains or train >= official["train"])
         synthetic = (self._train if self.split == HELD_OUT else self.manifest).synthetic
-        kind: Any = "synthetic" if synthetic else _NAMES[layout] + " sample" * (not whole)
+        kind: Any = "synthetic" if synthetic else _NAMES[layout] + " sample" * bool(official and not whole)
         digest = self.manifest.digest
         return DataLabel(
             kind=kind,
@@ -155,47 +164,11 @@ class Data:
 
     def require(self, config: RunConfig) -> None:
         """Refuse a run that would stop for lack of a file."""
-        root, kitti = self.manifest.root, self.manifest.layout == "kitti"
-        if config.trains and not len(self._train.rows("train")):
-            cure = "Unpack data_depth_velodyne.zip there." if kitti else "Put them in a folder named train."
-            raise DataError(f"{root} has no training frames. {cure}")
-        if config.trains and not self._trained_on(config).any():
-            cure = "Unpack data_depth_annotated.zip there, or set data.target=points."
-            raise DataError(
-                f"This run trains on ground truth, and no training frame in {root} has any. {cure}"
-            )
-        if config.trains and config.loss.photometric_weight:
-            if not kitti:
-                raise DataError(f"{root} holds no drives, so it cannot serve a photometric loss.")
-            if drives := checks.missing_by_drive(
-                self._train.rows("train").filter(self._trained_on(config)), "fx"
-            ):
-                raise DataError(
-                    f"A photometric loss needs intrinsics, and train has none for {drives}. "
-                    f"Unpack KITTI raw's calibration in {root}."
-                )
-        scored = (self._train, "train") if self.split == HELD_OUT else (self.manifest, self.split)
-        read = [
-            ("train", self._train.rows("train").filter(self._trained_on(config))),
-            (scored[1], scored[0].rows(scored[1])),
-        ]
-        for (split, rows), image in zip(read, config.images, strict=True):
-            if image and (drives := checks.missing_by_drive(rows, "image")):
-                source = "KITTI raw ('synced+rectified data')" if kitti else "NYUv2"
-                raise DataError(
-                    f"This run needs camera images, and {split} has none for {drives}. Download those drives "
-                    f"from {source} and unpack them in {root}."
-                )
-        if config.evaluation.scan_lines < EvaluationConfig().scan_lines:
-            if not kitti:
-                raise DataError(
-                    f"{root} has no scan lines. Thin its input with evaluation.kept_share instead."
-                )
-            if drives := checks.missing_by_drive(scored[0].rows(scored[1]), "fx"):
-                raise DataError(
-                    f"Telling scan lines apart needs intrinsics, and {scored[1]} has none for {drives}. "
-                    f"Unpack KITTI raw's calibration in {root}."
-                )
+        train = self._train.rows("train")
+        scored = (self._train if self.split == HELD_OUT else self.manifest).rows(self.scored_split)
+        require(
+            config, self.manifest, train, train.filter(self._trained_on(config)), scored, self.scored_split
+        )
 
     def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         """Opened without ground truth, unless that is the target."""
@@ -217,6 +190,8 @@ class Data:
             frames = HeldOutPoints(
                 Frames(self._train, "train", _given("sparse", image), among=self._held_out, **options)
             )
+        elif self.split == VAL_POINTS:
+            frames = HeldOutPoints(Frames(self.manifest, "val", _given("sparse", image), **options))
         else:
             frames = Frames(self.manifest, self.split, _given("sparse", "truth", image), **options)
         return frames if config.evaluation == EvaluationConfig() else Thinned(frames, config.evaluation)

@@ -11,10 +11,12 @@ from dcae_storage.bucket import Location
 FILE_NAME = "plan.json"
 # The split that a search is scored on: points taken out of the input, in frames taken out of training.
 HELD_OUT = "held_out_points"
+# The same in the validation frames, for data that has no ground truth.
+VAL_POINTS = "held_out_points_of_val"
 
 
 class DataLabel(BaseModel, frozen=True):
-    kind: Literal["synthetic", "KITTI sample", "KITTI", "NYUv2 sample", "NYUv2"]
+    kind: Literal["synthetic", "KITTI sample", "KITTI", "NYUv2 sample", "NYUv2", "own"]
     digest: str
     split: str
     train_frames: int
@@ -27,6 +29,10 @@ class DataLabel(BaseModel, frozen=True):
         return self.kind in ("KITTI", "NYUv2")
 
     @property
+    def label_free(self) -> bool:
+        return self.split in (HELD_OUT, VAL_POINTS)
+
+    @property
     def name(self) -> str:
         return f"{self.kind}, synthetic training" if self.synthetic_training else self.kind
 
@@ -37,7 +43,7 @@ class DataLabel(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         training = f"{self.train_frames:,} {'synthetic ' * self.synthetic_training}training frames"
-        if self.split == HELD_OUT:
+        if self.label_free:
             return f"{self.kind} data: {training}, held-out points of {self.scored_frames:,} others scored"
         frames = "228x304 crops" if self.indoor else "whole frames"
         return f"{self.kind} data: {training}, {self.scored_frames:,} {frames} of {self.split} scored"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dcae_storage.errors import DataError, first_few
-from dcae_storage.manifest import Manifest
+from dcae_storage.manifest import Manifest, view_of
 from dcae_storage.planes import ROLE_OF, PlaneName, decode
 from dcae_storage.work import SILENT, Progress, threaded
 
@@ -18,6 +18,7 @@ SAMPLED_FRAMES = 16
 # reaches 120 m, and NYU's Kinect 10 m.
 _FAR_M = {
     "kitti": (4.0, 90.0, "in a street that is about 25 m"),
+    "folder": (0.3, 90.0, "in a street that is about 25 m"),
     "nyu": (1.5, 10.5, "in a room that is about 4 m"),
 }
 # KITTI's LiDAR covers about 5% of the pixels, and its ground truth about 16%.
@@ -63,7 +64,7 @@ def examine(manifest: Manifest, *, every_frame: bool = False, progress: Progress
     findings = Findings(faults=_leaks(manifest))
     for split in manifest.splits:
         rows = manifest.rows(split)
-        findings.remarks += gaps(rows, split)
+        findings.remarks += gaps(rows, split, labelled=split != "test" and manifest.layout != "folder")
         summary, faults = _read_split(manifest, split, every_frame, progress)
         findings.splits.append(summary)
         findings.faults += faults[:5]
@@ -89,8 +90,8 @@ def missing_by_drive(rows: pa.Table, column: str) -> str:
     return first_few(named, 10)
 
 
-def gaps(rows: pa.Table, split: str) -> list[str]:
-    wanted = {"image": "image", "fx": "intrinsics"} | ({} if split == "test" else {"truth": "ground truth"})
+def gaps(rows: pa.Table, split: str, *, labelled: bool) -> list[str]:
+    wanted = {"image": "image", "fx": "intrinsics"} | ({"truth": "ground truth"} if labelled else {})
     return [
         f"{split}: no {name} for {drives}."
         for column, name in wanted.items()
@@ -133,7 +134,9 @@ def _read_split(
         chosen = pa.concat_tables(
             part.take(spread(len(part), SAMPLED_FRAMES)) for part in (labelled, unlabelled)
         )
-    listed = chosen.select(["sparse", "truth", "image", "sparse_hash", "truth_hash"]).to_pylist()
+    listed = chosen.select(
+        ["sparse", "truth", "image", "sparse_hash", "truth_hash", "projection", "height", "width"]
+    ).to_pylist()
     reading = threaded(lambda row: _read_frame(manifest, row, every_frame), listed)
     facts = list(progress.track(reading, len(listed), f"Checking {split}"))
 
@@ -163,7 +166,9 @@ def spread(count: int, limit: int | None) -> np.ndarray:
 
 def _read_frame(manifest: Manifest, row: dict[str, Any], with_image: bool) -> _FrameFacts:
     def read(name: PlaneName) -> np.ndarray:
-        return decode(manifest.layout, manifest.depth_scale, name, manifest.root / row[ROLE_OF[name]])
+        return decode(
+            manifest.layout, manifest.depth_scale, name, manifest.root / row[ROLE_OF[name]], view=view_of(row)
+        )
 
     try:
         sparse, truth = read("sparse"), read("truth") if row["truth"] else None

@@ -2,18 +2,20 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
 
 KITTI_SCALE = 256.0
 MAX_PIXELS = 50_000_000
+_MARK = ("Software", "dcae predict")
 Mode = Literal["L", "RGB"]
 
 
@@ -69,6 +71,25 @@ def to_codes(depth_m: np.ndarray, scale: float) -> np.ndarray:
     valid = np.isfinite(depth_m) & (depth_m > 0)
     codes = np.clip(np.rint(np.where(valid, depth_m, 0).astype(np.float64) * scale), 1, 65535)
     return (codes * valid).astype(np.uint16)
+
+
+def is_depth(path: Location) -> bool:
+    with _opened(path, None) as image:
+        return image.mode == "I;16"
+
+
+def prediction_png(depth_m: np.ndarray, scale: float) -> bytes:
+    """With a mark, by which a later prediction knows that it may replace this file."""
+    mark, content = PngInfo(), io.BytesIO()
+    mark.add_text(*_MARK)
+    Image.fromarray(to_codes(depth_m, scale)).save(content, "PNG", compress_level=1, pnginfo=mark)
+    return content.getvalue()
+
+
+def is_prediction(path: Location) -> bool:
+    with suppress(DataError), _opened(path, None) as image:
+        return _MARK in image.info.items()
+    return False
 
 
 def write_depth(path: Path, depth_m: np.ndarray, scale: float = KITTI_SCALE) -> None:

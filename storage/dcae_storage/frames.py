@@ -39,7 +39,7 @@ class Frames:
         self._rows = rows
         self._sizes = np.stack([rows["height"].to_numpy(), rows["width"].to_numpy()], axis=1)
         self._intrinsics = np.stack([rows[name].to_numpy() for name in INTRINSICS], axis=1)
-        self._scale = manifest.depth_scale
+        self._scale, self._layout = manifest.depth_scale, manifest.layout
         self._planes = {
             name: open_plane(FilePlane(manifest, split, name), build=build_cache, progress=progress)
             for name in planes
@@ -55,6 +55,8 @@ class Frames:
 
     def name(self, index: int) -> str:
         key = self._rows.slice(self._positions[index], 1).to_pylist()[0]
+        if self._layout == "folder":
+            return key["sparse"]
         if not key["camera"]:
             return f"{key['drive']}/{key['frame']:05d}"
         return f"{key['drive']}/image_{key['camera']:02d}/{key['frame']:010d}"

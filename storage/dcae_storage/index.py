@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from dcae_storage import codec, nyu_protocol
+from dcae_storage import codec, depths, nyu_protocol
 from dcae_storage.bucket import BucketPath, Location, location
 from dcae_storage.errors import DataError
-from dcae_storage.layouts import FoundFrame, kitti, nyu
+from dcae_storage.layouts import FoundFrame, folder, kitti, nyu
 from dcae_storage.locations import cache_folder, path_key
 from dcae_storage.manifest import FILE_NAME, INTRINSICS, KEY, ROLES, SCHEMA, Layout, Manifest, content_hash
 from dcae_storage.work import SILENT, Progress, threaded
@@ -19,7 +19,7 @@ from dcae_storage.work import SILENT, Progress, threaded
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
 _UNRECTIFIED = (512, 1392)
 _BATCH_ROWS = 4096
-_SCALES = {"kitti": codec.KITTI_SCALE, "nyu": nyu_protocol.SCALE}
+_SCALES = {"kitti": codec.KITTI_SCALE, "nyu": nyu_protocol.SCALE, "folder": codec.KITTI_SCALE}
 
 Row = dict[str, Any]
 
@@ -94,14 +94,18 @@ def _find(root: Location) -> tuple[Layout, list[FoundFrame], list[str]]:
         return "kitti", *found
     if (found := nyu.find_frames(root))[0]:
         return "nyu", *found
+    if (found := folder.find_frames(root))[0]:
+        return "folder", *found
     raise DataError(
         f"No KITTI LiDAR maps under {root}. {kitti.CURE} "
-        "NYUv2 is taken as N.h5 files, or as pairs such as N_colors.png and N_depth.png."
+        "NYUv2 is taken as N.h5 files, or as pairs such as N_colors.png and N_depth.png. "
+        "Put your own frames in a folder named sparse, as 16-bit PNGs, .npy arrays or .bin scans."
     )
 
 
 def _row(found: FoundFrame) -> Row:
     row = {name: getattr(found, name) for name in (*KEY, *ROLES)}
+    row |= found.view._asdict() if found.view else {}
     return row | dict(zip(INTRINSICS, found.intrinsics or (), strict=False))
 
 
@@ -131,9 +135,17 @@ def _measure(
             stamp = _stamp(root, row[role])
             facts = known.get((row[role], stamp)) or measured.get(row[role])
             if facts is None:
-                content = path.read_bytes()
-                facts = (content_hash(content), *read_size(path, depth=role != "image", content=content))
+                content = depths.read_content(path)
+                if role == "sparse" and row.get("projection"):
+                    size = (0, 0)
+                elif path.suffix.lower() == ".npy":
+                    size = depths.read_m(path, 1, None, content).shape
+                else:
+                    size = read_size(path, depth=role != "image", content=content)
+                facts = (content_hash(content), size[0], size[1])
             digest, height, width = measured[row[role]] = facts
+            if role == "sparse" and row.get("projection"):  # A scan has the size of its view.
+                height, width = row["height"], row["width"]
         except OSError as error:
             raise DataError(
                 f"Cannot read {path} ({error.strerror}). If the data has moved, give its folder as the data."

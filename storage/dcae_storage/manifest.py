@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,12 +14,13 @@ import pyarrow.parquet as pq
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location, local_copy, location
 from dcae_storage.errors import DataError
+from dcae_storage.scans import View
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.parquet"
 ROLES = ("sparse", "truth", "image")
 INTRINSICS = ("fx", "fy", "cx", "cy")
-Layout = Literal["kitti", "nyu"]
+Layout = Literal["kitti", "nyu", "folder"]
 KEY = ("split", "drive", "camera", "frame")
 
 SCHEMA = pa.schema(
@@ -27,6 +28,7 @@ SCHEMA = pa.schema(
     + [("height", pa.int64()), ("width", pa.int64())]
     + [(name, pa.float64()) for name in INTRINSICS]
     + [(role + suffix, pa.string()) for role in ROLES for suffix in ("", "_hash", "_stamp")]
+    + [("projection", pa.list_(pa.float64()))]  # Of a scan: row-major 3x4, to (u z, v z, z)
 )
 # Paths and stamps say where the data lies and when it was touched, not what it is.
 _CONTENT = [*KEY, "height", "width", *INTRINSICS, *(f"{role}_hash" for role in ROLES)]
@@ -34,6 +36,15 @@ _CONTENT = [*KEY, "height", "width", *INTRINSICS, *(f"{role}_hash" for role in R
 
 def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def view_of(row: dict[str, Any]) -> View | None:
+    return View(tuple(row["projection"]), row["height"], row["width"]) if row["projection"] else None
+
+
+def scan_columns(rows: pa.Table) -> list[str]:
+    """What decides, beside its file, a scan's depth map. Empty if the rows have no scan."""
+    return ["projection", "height", "width"] if rows["projection"].null_count < len(rows) else []
 
 
 def digest_of(table: pa.Table, *extra: object) -> str:
@@ -55,7 +66,9 @@ class Manifest:
     @cached_property
     def digest(self) -> str:
         """Changes with any frame's content, and with nothing else."""
-        return digest_of(self.table.select(_CONTENT), float(self.depth_scale), self.synthetic)
+        return digest_of(
+            self.table.select(_CONTENT + scan_columns(self.table)), float(self.depth_scale), self.synthetic
+        )
 
     @property
     def splits(self) -> list[str]:
@@ -96,6 +109,8 @@ class Manifest:
                 raise DataError(f"{path} is a version {header['version']} manifest. Upgrade dcae to read it.")
             absolute = header["root"].startswith(("/", "s3://"))
             root = location(header["root"] if absolute else location(path).parent / header["root"])
+            if "projection" not in table.column_names:
+                table = table.append_column("projection", pa.nulls(len(table)))
             table = table.select(SCHEMA.names).cast(SCHEMA)
             return cls(root, table, header["depth_scale"], header["synthetic"], header.get("layout", "kitti"))
         except (OSError, AttributeError, KeyError, ValueError, pa.ArrowException) as error:

@@ -4,10 +4,11 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from dcae_storage import codec, nyu_protocol
+from dcae_storage import codec, depths, nyu_protocol
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
-from dcae_storage.manifest import Layout, Manifest, content_hash, digest_of
+from dcae_storage.manifest import Layout, Manifest, content_hash, digest_of, scan_columns, view_of
+from dcae_storage.scans import View
 
 PlaneName = Literal["sparse", "truth", "grey", "rgb"]
 ROLE_OF: dict[PlaneName, str] = {"sparse": "sparse", "truth": "truth", "grey": "image", "rgb": "image"}
@@ -21,14 +22,21 @@ class Plane(Protocol):
 
 
 def decode(
-    layout: Layout, scale: float, name: PlaneName, path: Location, content: bytes | None = None
+    layout: Layout,
+    scale: float,
+    name: PlaneName,
+    path: Location,
+    content: bytes | None = None,
+    view: View | None = None,
 ) -> np.ndarray:
     """A whole frame of a plane, from its file."""
     if name in CHANNELS:
         read_image = nyu_protocol.read_image if layout == "nyu" else codec.read_image
         return read_image(path, "L" if name == "grey" else "RGB", content)
     if layout != "nyu":
-        return codec.read_codes(path, content)
+        if path.suffix.lower() == ".png":
+            return codec.read_codes(path, content)
+        return codec.to_codes(depths.read_m(path, scale, view if name == "sparse" else None, content), scale)
     codes = nyu_protocol.read_codes(path, content, scale)
     return nyu_protocol.sampled(codes) if name == "sparse" else codes
 
@@ -42,7 +50,9 @@ class FilePlane:
         self.heights: np.ndarray = rows["height"].to_numpy()
         self.widths: np.ndarray = rows["width"].to_numpy()
         self.present: np.ndarray = rows[role].is_valid().to_numpy()
-        self.digest = digest_of(rows.select([f"{role}_hash"]), name, manifest.layout, manifest.depth_scale)
+        self._views = rows.select(scan_columns(rows) if name == "sparse" else [])
+        content = rows.select([f"{role}_hash", *self._views.column_names])
+        self.digest = digest_of(content, name, manifest.layout, manifest.depth_scale)
         self._layout, self._scale = manifest.layout, manifest.depth_scale
         self._paths, self._hashes = rows[role], rows[f"{role}_hash"]
 
@@ -60,4 +70,5 @@ class FilePlane:
         # Otherwise a result would be filed under the digest of data that it never saw.
         if content_hash(content) != self._hashes[index].as_py():
             raise DataError(f"{path} has changed since it was indexed. Run the command again.")
-        return decode(self._layout, self._scale, self.name, path, content)[rows]
+        view = view_of(self._views.slice(index, 1).to_pylist()[0]) if self._views.num_columns else None
+        return decode(self._layout, self._scale, self.name, path, content, view)[rows]

@@ -22,9 +22,8 @@ def evaluate(
         Path | None, typer.Option("--input", help="The inputs of --pred, for errors on and off them.")
     ] = None,
     depth_scale: shared.ScaleOption = None,
-    model: Annotated[
-        str | None, typer.Option(help="A checkpoint, or a method that needs no training.")
-    ] = None,
+    model: Annotated[str | None, typer.Option(help=shared.MODEL_HELP)] = None,
+    results: shared.ResultsOption = None,
     plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
     split: Annotated[
@@ -38,12 +37,9 @@ def evaluate(
 
         print_scores(*score_files(pred, truth, sparse, depth_scale), as_json=as_json)
     elif model and not (pred or truth or sparse or depth_scale):
-        from dcae_platform import plugins
         from dcae_platform.scoring.model import score_model
 
-        if plugin:
-            plugins.load(plugin)
-        print_scores(*score_model(model, data, split), as_json=as_json)
+        print_scores(*score_model(shared.load_model(model, results, plugin), data, split), as_json=as_json)
     else:
         raise UsageError(
             "Give either --pred DIR --truth DIR [--input DIR] [--depth-scale N], "

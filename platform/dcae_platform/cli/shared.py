@@ -4,12 +4,16 @@ import errno
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dcae_core.errors import UsageError
+from dcae_storage.bucket import Location, location
 from dcae_storage.errors import DataError
+
+if TYPE_CHECKING:
+    from dcae_platform.model import Model
 
 
 def positive(value: float | None) -> float | None:
@@ -45,6 +49,11 @@ WaitOption = Annotated[
 ]
 CacheOption = Annotated[bool, typer.Option(help="Pack the frames into the frame cache first.")]
 PluginOption = Annotated[Path | None, typer.Option(help="A Python file that registers a method of your own.")]
+MODEL_HELP = "A checkpoint; a study's folder, for its best; runs:/ID; or a method that needs no training."
+ModelOption = Annotated[str, typer.Option(help=MODEL_HELP)]
+ResultsOption = Annotated[
+    str | None, typer.Option(help="The results folder whose MLflow store to use. Default: results.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 ScaleOption = Annotated[
     float | None,
@@ -68,6 +77,25 @@ def parse_changes(pairs: list[str] | None) -> dict[str, Any]:
         except ValueError:
             changes[key] = text
     return changes
+
+
+def load_model(name: str, results: str | None, plugin: Path | None) -> "Model":
+    import torch
+
+    from dcae_core import hardware
+    from dcae_platform import model, plugins
+
+    if plugin:
+        plugins.load(plugin)
+    hardware.tune_process(torch.get_num_threads())
+    return model.load(name, results)
+
+
+def output_file(given: str, suffix: str) -> Location:
+    """The suffix keeps a slip from replacing a checkpoint."""
+    if (file := location(given)).suffix.lower() != suffix or file.is_dir():
+        raise UsageError(f"--out {given} must name a file that ends in {suffix}.")
+    return file
 
 
 def new_app(description: str | None = None) -> typer.Typer:

@@ -27,10 +27,10 @@ def write_pictures(
     depth_m = prediction.depth_m[0, 0].cpu().numpy()
     error_m = np.where(truth_m > 0, np.abs(depth_m - truth_m) + 1e-6, 0)
     pictures = {
-        "input": _coloured(_thickened(sparse_m), depth_range_m, cv2.COLORMAP_TURBO),
-        "truth": _coloured(_thickened(truth_m), depth_range_m, cv2.COLORMAP_TURBO),
-        "prediction": _coloured(depth_m, depth_range_m, cv2.COLORMAP_TURBO),
-        "error": _coloured(_thickened(error_m), error_range_m, cv2.COLORMAP_PLASMA),
+        "input": coloured_depth(thickened(sparse_m), depth_range_m),
+        "truth": coloured_depth(thickened(truth_m), depth_range_m),
+        "prediction": coloured_depth(depth_m, depth_range_m),
+        "error": _coloured(thickened(error_m), error_range_m, cv2.COLORMAP_PLASMA),
     }
     if prediction.latent is not None:
         latent = prediction.latent[0, 0].float().cpu().numpy()
@@ -40,13 +40,17 @@ def write_pictures(
             Image.fromarray(pixels).save(scratch, "JPEG", quality=85)
 
 
-def _thickened(values: np.ndarray) -> np.ndarray:
+def thickened(values: np.ndarray) -> np.ndarray:
     """Lone pixels vanish when a page scales the picture down."""
     return np.where(values > 0, values, cv2.dilate(values, np.ones((2, 2), np.uint8)))
 
 
 def _position(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return np.clip((values - low) / max(high - low, 1e-12), 0, 1)
+
+
+def coloured_depth(depth_m: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    return _coloured(depth_m, limits, cv2.COLORMAP_TURBO)
 
 
 def _coloured(values: np.ndarray, limits: tuple[float, float], colour_map: int) -> np.ndarray:

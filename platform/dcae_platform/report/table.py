@@ -147,6 +147,8 @@ def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
 
 def _training_note(plan: Plan) -> str:
     variants = {cell.variant: "ground truth" in cell.supervision for cell in plan.trials}
+    if plan.data.label_free and not any(variants.values()):
+        return "Scores are on points taken out of the input, and do not compare with those on ground truth."
     if not any(variants.values()):
         return "Ground truth was used for scoring only."
     who = "every model" if all(variants.values()) else ", ".join(name for name in variants if variants[name])

@@ -27,7 +27,7 @@ class Tracker:
         self._tags = {"data": plan.data.name, "data_digest": plan.data.digest, "split": plan.data.split}
         self._tags["out_key"] = path_key(out)
         self._client = store.connect(out)
-        self._experiment = self._open_experiment()
+        self._experiment = store.open_experiment(self._client, plan.name, out)
         # The study's lock is ours, so whatever is running from this folder has lost its driver.
         for run in self._search(f"tags.out_key = '{path_key(out)}' and attributes.status = 'RUNNING'"):
             self._client.set_tag(run.info.run_id, "state", "interrupted")
@@ -91,14 +91,6 @@ class Tracker:
         self._attach(self._parent, files)
         self._client.set_tag(self._parent, "state", status.lower())
         self._client.set_terminated(self._parent, status)
-
-    def _open_experiment(self) -> str:
-        experiment = self._client.get_experiment_by_name(self._plan.name)
-        if experiment is None:
-            return self._client.create_experiment(self._plan.name, store.artifact_location(self._out))
-        if experiment.lifecycle_stage == "deleted":
-            self._client.restore_experiment(experiment.experiment_id)
-        return experiment.experiment_id
 
     def _create_parent(self) -> "Run":
         plan = self._plan

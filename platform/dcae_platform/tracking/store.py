@@ -32,11 +32,6 @@ def tracking_uri(out: Location) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite(_folder(out) / "mlflow.db")
 
 
-def artifact_location(out: Location) -> str | None:
-    """None leaves it to the server."""
-    return None if _is_server(tracking_uri(out)) else (_folder(out) / "mlartifacts").as_uri()
-
-
 def connect(out: Location) -> "MlflowClient":
     os.environ.update(_ENVIRONMENT | dict(os.environ))
     from mlflow import MlflowClient
@@ -52,14 +47,30 @@ def connect(out: Location) -> "MlflowClient":
     return MlflowClient(tracking_uri(out))
 
 
+def require(out: Location, flag: str) -> None:
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not (_folder(out) / "mlflow.db").exists():
+        here = (
+            "" if _folder(out) == out else " Its command, run on this machine, fills one and trains nothing."
+        )
+        raise UsageError(f"There is no mlflow.db for {out}. Give the study's results folder as {flag}.{here}")
+
+
+def open_experiment(client: "MlflowClient", name: str, out: Location) -> str:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        served = _is_server(tracking_uri(out))  # Then the server says where its artifacts go.
+        return client.create_experiment(name, None if served else (_folder(out) / "mlartifacts").as_uri())
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    return experiment.experiment_id
+
+
 def ui_command(out: Location, port: int) -> tuple[list[str], dict[str, str]]:
     """The command and environment that serve the results on loopback."""
     uri, folder = tracking_uri(out), _folder(out)
     if _is_server(uri):
         raise UsageError("MLFLOW_TRACKING_URI names a server, which holds the runs. Open that in a browser.")
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not (folder / "mlflow.db").exists():
-        here = "" if folder == out else " Its command, run on this machine, fills one and trains nothing."
-        raise UsageError(f"There is no mlflow.db for {out}. Give the --out that the study ran with.{here}")
+    require(out, "--out")
     flags = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     flags += ["--artifacts-destination", str(folder / "mlartifacts"), "--uvicorn-opts", "--log-level warning"]
     secret = {"MLFLOW_BACKEND_STORE_URI": uri}  # Other users can read a command line.

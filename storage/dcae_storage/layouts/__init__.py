@@ -8,6 +8,7 @@ from pathlib import Path
 from dcae_storage.bucket import BucketPath, Location
 from dcae_storage.calibration import Intrinsics
 from dcae_storage.errors import DataError
+from dcae_storage.scans import View
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,7 @@ class FoundFrame:
     truth: str | None
     image: str | None
     intrinsics: Intrinsics | None
+    view: View | None = None  # Of a scan
 
 
 def walk(root: Location) -> Iterator[str]:

@@ -1,0 +1,54 @@
+"""ONNX, in ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from dcae_core import methods, presets
+from dcae_core.batch import Prediction
+from dcae_core.checkpoint import Checkpoint
+from dcae_core.errors import UsageError
+from dcae_core.trainer import Trainer
+from dcae_core.workers import Workers
+from dcae_platform.serving.export import to_onnx
+from support import CPU, batch_of
+
+LEARNED = [(name, {}) for name in presets.names() if presets.named(name).method.learned]
+LEARNED += [
+    ("dcae-paper", {"method.latent.stride": 16, "method.latent.content": "image"}),
+    ("s2d", {"method.input": "rgb", "method.down_sample": True}),
+    ("nlspn", {"method.affinity": "colour", "method.confidence": "blend"}),
+]
+
+
+@pytest.mark.parametrize(("name", "changes"), LEARNED)
+def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
+    config = presets.named(name).with_budget("smoke").changed(changes | {"loss.photometric_weight": 0})
+    colours = 3 if "rgb" in config.images else 1
+    trainer = Trainer(config, None, None, Workers(CPU))
+    trainer.take_step(batch_of(colours=colours))  # Some layers start at 0, and would hide what follows them.
+    checkpoint = Checkpoint(config, trainer.method.state_dict(), {}, {})
+    content, _ = to_onnx(checkpoint)
+    assert {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
+    session = onnxruntime.InferenceSession(content)
+    names = [each.name for each in session.get_inputs()]
+    assert ("image" in names) == bool(config.method.inference_image)
+    for size in ((37, 53), (130, 304)):
+        batch = batch_of(*size, colours=colours)
+        inputs = {"sparse_m": batch.sparse_m[:1], "image": batch.image[:1]}
+        with torch.no_grad():
+            expected_m = checkpoint.method()(
+                inputs["sparse_m"], inputs["image"] if "image" in names else None
+            )
+        [depth_m] = session.run(None, {name: inputs[name].numpy() for name in names})
+        assert np.abs(depth_m - expected_m.depth_m.numpy()).max() < 1e-3
+
+
+def test_a_graph_that_holds_for_one_size_only_is_refused(monkeypatch):
+    config = presets.nconv()
+    method = methods.build(config.method)
+    monkeypatch.setattr(type(method), "forward", lambda _, x, image: Prediction(x + int(x.shape[2])))
+    with pytest.raises(UsageError, match="differs from PyTorch"):
+        to_onnx(Checkpoint(config, method.state_dict(), {}, {}))
