@@ -97,11 +97,20 @@ def fill_holes(depth_m: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(filled), -1, filled)
 
 
-def near_edges(truth_m: np.ndarray) -> np.ndarray:
-    """For each pixel of (H, W) that has ground truth, whether the truth jumps within 4 pixels of it."""
-    scored, truth_m = truth_m > 0, truth_m.astype(np.float32)
-    farthest = cv2.dilate(truth_m, _EDGE_WINDOW)[scored]
-    nearest = cv2.erode(np.where(scored, truth_m, np.inf), _EDGE_WINDOW)[scored]
+def near_edges(truth_m: np.ndarray, scored: np.ndarray | None = None) -> np.ndarray:
+    """For each pixel of (H, W) that has ground truth, whether the truth jumps within 4 pixels of it.
+
+    `scored` is those pixels' flat positions, for a caller that has them.
+    """
+    scored = np.flatnonzero(truth_m > 0) if scored is None else scored
+    top, width = scored[0] // truth_m.shape[1], truth_m.shape[1]  # The sky above has none.
+    truth_m, scored = np.asarray(truth_m[top:], np.float32), scored - top * width
+    holed_m = np.full(truth_m.shape, np.inf, np.float32)
+    holed_m.ravel()[scored] = truth_m.take(scored)
+    farthest, nearest = (
+        cv2.dilate(truth_m, _EDGE_WINDOW).take(scored),
+        cv2.erode(holed_m, _EDGE_WINDOW).take(scored),
+    )
     return (farthest > _EDGE_RATIO * nearest) & (1 / nearest - 1 / farthest > _EDGE_PER_M)
 
 
@@ -109,33 +118,40 @@ def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarr
     """Score a finite (H, W) prediction on the pixels that have ground truth, of which there must be some."""
     if predicted_m.shape != truth_m.shape:
         raise ValueError(f"A prediction of shape {predicted_m.shape} for a truth of shape {truth_m.shape}")
-    scored = truth_m > 0
-    predicted, truth = predicted_m[scored].astype(np.float64), truth_m[scored].astype(np.float64)
-    coverage = float(np.mean(predicted > 0))
+    scored = np.flatnonzero(truth_m > 0)  # Taking by position is several times quicker than by a mask.
+    predicted, truth = (each.take(scored).astype(np.float64) for each in (predicted_m, truth_m))
+    coverage = _share(predicted > 0)
     if coverage < 1:
-        predicted = fill_holes(predicted_m)[scored].astype(np.float64)
-    error_m = np.abs(predicted - truth)
-    inverse_error = np.abs(1 / predicted - 1 / truth)
+        predicted = fill_holes(predicted_m).take(scored).astype(np.float64)
+    error_m, ratio = np.abs(predicted - truth), predicted / truth
     relative = error_m / truth
-    ratio = np.where(predicted > 0, np.maximum(predicted / truth, truth / predicted), np.inf)
+    inverse_error = np.abs(relative / predicted)
 
     optional = {}
     if predicted.min() > 0:
-        log_error = np.log(truth / predicted)
+        log_error = np.log(ratio)
         optional["log_rmse"] = _rms(log_error)
         optional["log_mae"] = float(np.abs(log_error).mean())
-        optional["silog"] = float(log_error.std())
-    if sparse_m is not None:
-        measured = sparse_m[scored] > 0
-        for prefix, pixels in (("on_input", measured), ("off_input", ~measured)):
-            if pixels.any():
-                optional[f"{prefix}_rmse_mm"] = 1000 * _rms(error_m[pixels])
-                optional[f"{prefix}_mae_mm"] = 1000 * float(error_m[pixels].mean())
-                optional[f"{prefix}_rel"] = float(relative[pixels].mean())
-    edges = near_edges(truth_m)
+        optional["silog"] = _rms(log_error - log_error.mean())
+    edges = near_edges(truth_m, scored)
     regions = {"near_edge_rmse_mm": edges, "off_edge_rmse_mm": ~edges}
     regions |= {name: (low <= truth) & (truth < high) for name, (low, high) in DISTANCE_BANDS_M.items()}
-    optional |= {name: 1000 * _rms(error_m[pixels]) for name, pixels in regions.items() if pixels.any()}
+    optional |= {
+        name: 1000 * _rms(error_m.compress(pixels)) for name, pixels in regions.items() if pixels.any()
+    }
+    if sparse_m is not None:
+        measured = sparse_m.take(scored) > 0
+        for prefix, pixels in (
+            ("on_input", np.flatnonzero(measured)),
+            ("off_input", np.flatnonzero(~measured)),
+        ):
+            if len(pixels):
+                optional[f"{prefix}_rmse_mm"] = 1000 * _rms(errors_m := error_m.take(pixels))
+                optional[f"{prefix}_mae_mm"] = 1000 * float(errors_m.mean())
+                optional[f"{prefix}_rel"] = float(relative.take(pixels).mean())
+    delta1, delta2, delta3 = (
+        _share((ratio < limit) & (predicted * limit > truth)) for limit in (1.25, 1.25**2, 1.25**3)
+    )
     return Scores(
         rmse_mm=1000 * _rms(error_m),
         mae_mm=1000 * float(error_m.mean()),
@@ -143,9 +159,9 @@ def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarr
         imae_per_km=1000 * float(inverse_error.mean()),
         rel=float(relative.mean()),
         sq_rel=_rms(relative) ** 2,
-        delta1=float(np.mean(ratio < 1.25)),
-        delta2=float(np.mean(ratio < 1.25**2)),
-        delta3=float(np.mean(ratio < 1.25**3)),
+        delta1=delta1,
+        delta2=delta2,
+        delta3=delta3,
         coverage=coverage,
         **optional,
     )
@@ -164,4 +180,8 @@ def mean_scores(frames: Sequence[Scores]) -> Scores:
 
 
 def _rms(values: np.ndarray) -> float:
-    return math.sqrt(np.square(values).mean())
+    return math.sqrt(np.einsum("i,i", values, values) / len(values))
+
+
+def _share(mask: np.ndarray) -> float:
+    return int(np.count_nonzero(mask)) / len(mask)

@@ -81,6 +81,7 @@ class Cluster:
     def __enter__(self):
         command = ["ray", "start", "--head", "--block", "--num-cpus=0", "--object-store-memory=100000000"]
         command += [f"--port={self._port}", f"--dashboard-port={self._api_port}"]
+        command += [f"--ray-client-server-port={free_port()}"]
         command += [
             "--min-worker-port=0",
             "--max-worker-port=0",

@@ -12,9 +12,12 @@ import torch
 
 from dcae_core import presets
 from dcae_core.errors import UsageError
+from dcae_core.evaluator import evaluate
 from dcae_core.workers import Workers
 from dcae_platform.config_file import read_config, write_config
+from dcae_platform.data import Data
 from dcae_platform.job import attempt, record_failure
+from dcae_platform.model import load
 from dcae_platform.monitor import Monitor
 from dcae_platform.placement import Request
 from dcae_platform.preparation import JobMaker
@@ -121,6 +124,15 @@ def test_a_failed_trial_is_tried_again_and_a_diverged_one_is_not(streets, tmp_pa
     wild = {RATE: Range(1e25, 1e26)}
     assert {r.state for r in drive(streets, tmp_path, 2, wild)[0].by_trial.values()} == {"diverged"}
     assert drive(streets, tmp_path, 2, wild)[1] == []
+
+
+def test_the_winner_is_never_a_diverged_trial_and_its_model_scores_as_it_did(streets, tmp_path):
+    results, _ = drive(streets, tmp_path, 4, {RATE: Choice([1e-3, 1e25])})
+    results.write()
+    winner = results.by_trial[results.plan.search.winner]
+    assert {result.state for result in results.by_trial.values()} == {"complete", "diverged"}
+    frames = Data.open(streets).for_selection().validation(BASE, build_cache=False)
+    assert evaluate(load(results.folder).method, frames, Workers(torch.device("cpu"))) == winner.frame_scores
 
 
 @pytest.mark.parametrize(
