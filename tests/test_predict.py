@@ -100,6 +100,17 @@ def test_bad_files_are_listed_and_cost_the_good_ones_nothing(tmp_path):
     assert "3 of 10" in dcae("predict", *flags).stdout  # Its own outputs are no inputs, and may be replaced.
 
 
+def test_a_link_keeps_its_name_and_an_output_folder_may_lie_above_the_input(tmp_path):
+    (tmp_path / "in").mkdir()
+    codec.write_depth(tmp_path / "in/a.png", sparse())
+    (tmp_path / "in/b.png").symlink_to("a.png")
+    dcae("predict", "--model", "fill", "--input", tmp_path / "in/b.png", "--out", tmp_path)
+    assert [path.name for path in tmp_path.glob("*.png")] == ["b.png"]
+    assert (
+        "2 of 2" in dcae("predict", "--model", "fill", "--input", tmp_path / "in", "--out", tmp_path).stdout
+    )
+
+
 def test_no_file_but_an_earlier_prediction_is_overwritten(tmp_path):
     for name in ("sparse", "truth"):
         (tmp_path / name).mkdir()

@@ -118,13 +118,14 @@ def _connect(bucket: str, process: int) -> Any:
     return fs.FileSystem.from_uri(f"s3://{bucket}?allow_delayed_open=true")[0]
 
 
-def location(given: str | os.PathLike[str] | BucketPath) -> Location:
+def location(given: str | os.PathLike[str] | BucketPath, *, keep_links: bool = False) -> Location:
     """An `s3://` address, or an absolute path."""
     if isinstance(given, BucketPath):
         return given
     # pathlib turns "s3://" into "s3:/".
     if not (match := re.fullmatch(r"(\w\w+):/+(.*)", os.fspath(given), re.DOTALL)):
-        return Path(given).expanduser().resolve()
+        path = Path(given).expanduser()
+        return Path(os.path.normpath(path.absolute())) if keep_links else path.resolve()
     if match[1].lower() != "s3" or not re.fullmatch(r"[\w.-]+(/[^?]*)?", match[2]):
         raise DataError(  # Without the address, which may hold a secret.
             "Give a path or s3://BUCKET/FOLDER. Keys and the endpoint go in AWS_ACCESS_KEY_ID, "

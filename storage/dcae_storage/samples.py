@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from dcae_storage import calibration, codec, depths
-from dcae_storage.bucket import Location, children
+from dcae_storage.bucket import Location, children, location
 from dcae_storage.calibration import Intrinsics
 from dcae_storage.errors import DataError
 from dcae_storage.layouts import walk
@@ -35,7 +35,8 @@ class Sample:
 def find(root: Location, skipped: Location | None = None) -> list[Sample]:
     """The depth files at any depth in a folder, in natural order. If some are in `sparse`, only those."""
     paths = [PurePosixPath(path) for path in walk(root) if path.lower().endswith(depths.SUFFIXES)]
-    paths = [path for path in paths if not f"{root / str(path)}".startswith(f"{skipped}/")]
+    real = location(root)
+    paths = [path for path in paths if not f"{real}/{path}".startswith(f"{skipped}/")]
     chosen = [path for path in paths if _within(path, _SPARSE)]
     chosen = chosen or [path for path in paths if not _within(path, _IMAGE + _TRUTH + _OTHER_CAMERAS)]
     named: dict[str, list[Location]] = defaultdict(list)

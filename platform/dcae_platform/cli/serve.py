@@ -43,7 +43,8 @@ def predict(
     from dcae_storage.manifest import Manifest
     from dcae_storage.samples import Companions
 
-    path, folder = location(given), resolve_out(out)
+    # A link gives its own name to the output, and has its image beside itself.
+    path, folder = location(given, keep_links=True), resolve_out(out)
     images, cameras = (location(each) if each else None for each in (image, calib))
     for each in filter(None, (path, images, cameras)):
         if not each.exists():

@@ -9,7 +9,7 @@ import numpy as np
 
 from dcae_core.errors import UsageError
 from dcae_storage import codec, depths, planes, samples
-from dcae_storage.bucket import Location
+from dcae_storage.bucket import Location, location
 from dcae_storage.calibration import Intrinsics
 from dcae_storage.errors import DataError
 from dcae_storage.layouts import kitti
@@ -45,7 +45,7 @@ def from_files(
 ) -> list[Input]:
     known: dict[Location, tuple[Location | None, Intrinsics | None]] = {}
     if path.is_dir():
-        found = samples.find(path, skipped=None if out == path else out)
+        found = samples.find(path, skipped=out if str(out).startswith(f"{location(path)}/") else None)
         if needs.image or needs.cloud:  # KITTI's archives keep these far from the depth.
             for each in kitti.find_frames(path)[0]:
                 known[path / each.sparse] = (path / each.image if each.image else None, each.intrinsics)
