@@ -6,7 +6,7 @@ from typing import Any
 
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
-from dcae_storage.atomic import atomic_path
+from dcae_storage import atomic
 from dcae_storage.bucket import Location, local_copy
 
 FORMAT_VERSION = 1
@@ -15,8 +15,7 @@ _MAX_BYTES = 1 << 20
 
 def write_config(config: RunConfig, path: Location) -> None:
     tree = {"version": FORMAT_VERSION} | config.model_dump(mode="json")
-    with atomic_path(path) as scratch:
-        scratch.write_text(json.dumps(tree, indent=2) + "\n", encoding="utf-8")
+    atomic.write(path, (json.dumps(tree, indent=2) + "\n").encode())
 
 
 def read_config(path: Location) -> RunConfig:

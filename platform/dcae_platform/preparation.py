@@ -125,12 +125,12 @@ class JobMaker:
         return cls(study, data.stored(folder), cache and _repays(study, configs))
 
     def store_poses(self, configs: Collection[RunConfig]) -> None:
+        if not _repays(self.study, configs):
+            return
         data = replace(self.study.data, shared_folder=self.study.out / "manifests")
-        for config in {
-            reading(c): c for c in configs if c.trains_here and c.loss.photometric_weight
-        }.values():
-            frames = data.training(config, build_cache=False)
-            if isinstance(frames, Posed) and _repays(self.study, configs):
+        photometric = {reading(c): c for c in configs if c.trains_here and c.loss.photometric_weight}
+        for config in photometric.values():
+            if isinstance(frames := data.training(config, build_cache=False), Posed):
                 frames.store(PROGRESS)
 
     def job(self, config: RunConfig, until: int | None = None) -> Job:

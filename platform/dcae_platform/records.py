@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict
 
 from dcae_core.errors import UsageError
-from dcae_storage.atomic import atomic_path
+from dcae_storage import atomic
 from dcae_storage.bucket import Location
 
 FORMAT_VERSION = 1
@@ -22,8 +22,7 @@ class Record(BaseModel):
     version: int = FORMAT_VERSION
 
     def write(self, path: Location) -> None:
-        with atomic_path(path) as scratch:
-            scratch.write_text(self.model_dump_json(), encoding="utf-8")
+        atomic.write(path, self.model_dump_json().encode())
 
     @classmethod
     def parse(cls, text: bytes, path: Location) -> Self:

@@ -19,7 +19,7 @@ class Listed(NamedTuple):
     modified_s: float  # By the server's clock
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class BucketPath:
     """Every process finds credentials and endpoint in its own environment, so a path holds none."""
 

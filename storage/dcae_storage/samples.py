@@ -1,5 +1,6 @@
 """A user's depth files, and the image, camera and ground truth that go with each by name."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -67,6 +68,9 @@ class Companions:
     ) -> None:
         self._images, self._cameras, self._size = images, cameras, size
         self._listings: dict[Location, dict[str, Location]] = {}
+        # One calibration often serves every frame.
+        self._read_intrinsics = functools.cache(calibration.read_intrinsics)
+        self._read_projection = functools.cache(calibration.read_projection)
 
     def image(self, sample: Sample) -> Location | None:
         if self._images and not self._images.is_dir():
@@ -78,7 +82,7 @@ class Companions:
         return self._first(list(self._beside(sample, _TRUTH)), sample, (".png", ".npy"), "groundtruth_depth")
 
     def intrinsics(self, sample: Sample) -> Intrinsics | None:
-        return calibration.read_intrinsics(file) if (file := self._camera(sample)) else None
+        return self._read_intrinsics(file) if (file := self._camera(sample)) else None
 
     def view(self, sample: Sample, image: Location | None) -> View | None:
         """None unless it is a scan."""
@@ -89,7 +93,7 @@ class Companions:
                 f"{sample.sparse} is a scan, and has no calibration. Put KITTI's beside it as "
                 f"{PurePosixPath(sample.name).name}.txt or calib.txt, or give it with --calib."
             )
-        projection, stated = calibration.read_projection(file)
+        projection, stated = self._read_projection(file)
         if not (size := self._size or (codec.read_size(image, depth=False) if image else stated)):
             raise DataError(
                 f"{sample.sparse} has no image, so the size of its depth map is unknown. Put the image "

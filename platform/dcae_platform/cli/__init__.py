@@ -5,10 +5,18 @@ from dcae_platform.cli.shared import new_app, run_app
 
 app = new_app("Ablations of depth completion methods, on Ray.")
 app.command(context_settings=sweep.PASS_THROUGH)(sweep.sweep)
-for command in (train.train, evaluate.evaluate, serve.predict, serve.export, serve.register, serve.submit):
+for command in (
+    train.train,
+    evaluate.evaluate,
+    serve.predict,
+    serve.export,
+    serve.register,
+    serve.submit,
+    inspect.status,
+    inspect.report,
+    inspect.ui,
+):
     app.command()(command)
-for inspection in (inspect.status, inspect.report, inspect.ui):
-    app.command()(inspection)
 app.add_typer(data.app, name="data")
 
 

@@ -21,11 +21,9 @@ from ray._private.node import Node as RayNode
 from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-import dcae_core
-import dcae_platform
-import dcae_storage
 from dcae_core.errors import UsageError
 from dcae_platform.console import say
+from dcae_platform.identity import PACKAGE_FOLDERS
 from dcae_platform.placement import Node, Placement
 from dcae_storage.errors import DataError, first_few
 
@@ -142,8 +140,7 @@ def connected() -> Iterator[Cluster]:
 def _code() -> dict[str, list[str]]:
     """Our packages, for Ray to put on every worker's path, ahead of any that a submitted job brings."""
     job = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}")).get("runtime_env", {})
-    ours = [str(package.__path__[0]) for package in (dcae_core, dcae_platform, dcae_storage)]
-    return {"py_modules": [*ours, *job.get("py_modules", [])], "excludes": ["__pycache__"]}
+    return {"py_modules": [*PACKAGE_FOLDERS, *job.get("py_modules", [])], "excludes": ["__pycache__"]}
 
 
 def _local_cluster() -> str | None:

@@ -6,7 +6,7 @@ from dcae_platform.report.overview import write_overview
 from dcae_platform.report.summary import summarise
 from dcae_platform.report.table import tables
 from dcae_platform.results import StudyResults
-from dcae_storage.atomic import atomic_path
+from dcae_storage import atomic
 from dcae_storage.bucket import Location
 
 
@@ -29,6 +29,5 @@ def write_study_files(results: StudyResults) -> list[Location]:
         "table.tex": "\n".join(map(exports.as_latex, texts)).encode(),
     }
     for name, content in contents.items():
-        with atomic_path(results.folder / name) as scratch:
-            scratch.write_bytes(content)
+        atomic.write(results.folder / name, content)
     return [results.folder / name for name in contents]

@@ -10,7 +10,7 @@ from dcae_platform.report.html import render
 from dcae_platform.report.summary import Summary, summarise
 from dcae_platform.report.table import Row, TextTable, score_text
 from dcae_platform.results import RESULTS_FILE, StudyResults
-from dcae_storage.atomic import atomic_path
+from dcae_storage import atomic
 from dcae_storage.bucket import Location
 
 OVERVIEW_FILE = "index.html"
@@ -46,10 +46,8 @@ def write_overview(out: Location) -> Location:
         TextTable.of(caption, {"": [_row(uses) for uses in sorted(rows.values(), key=_error_mm)]}, _NOTE)
         for (_, caption), rows in sorted(protocols.items(), key=lambda item: -len(item[1]))
     ]
-    with atomic_path(out / OVERVIEW_FILE) as scratch:
-        scratch.write_text(
-            render(OVERVIEW_FILE, studies=studies, tables=tables, unreadable=unreadable), encoding="utf-8"
-        )
+    page = render(OVERVIEW_FILE, studies=studies, tables=tables, unreadable=unreadable)
+    atomic.write(out / OVERVIEW_FILE, page.encode())
     return out / OVERVIEW_FILE
 
 

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import dcae_core
-import dcae_platform
-import dcae_storage
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_platform import model, plugins
+from dcae_platform.identity import PACKAGE_FOLDERS
 from dcae_platform.tracking import store
 from dcae_platform.trial import TrialFolder
 from dcae_storage.bucket import Location
@@ -54,7 +52,7 @@ def register(checkpoint: Checkpoint, name: str, out: Location) -> str:
                 name="model",
                 loader_module=__name__,
                 data_path=str(file),
-                code_paths=[package.__path__[0] for package in (dcae_core, dcae_platform, dcae_storage)],
+                code_paths=PACKAGE_FOLDERS,
                 pip_requirements=[
                     f"{n}=={importlib.metadata.version(n).partition('+')[0]}" for n in _TO_PREDICT
                 ],
