@@ -14,6 +14,7 @@ import pytest
 from cluster import UNSHARE, can_isolate
 from dcae_core import presets
 from dcae_core.metrics import CurvePoint
+from dcae_platform.monitor import Monitor
 from dcae_platform.placement import Request
 from dcae_platform.preparation import prepare
 from dcae_platform.study import Ablation
@@ -147,6 +148,13 @@ def test_an_mlflow_server_may_go_away_for_a_while(streets, tmp_path, free_port, 
     assert ids[0] == first.info.run_id and set(ids) == {child.info.run_id for child in both}
     assert len(list(tmp_path.glob("served/**/model.safetensors"))) == 2 and not (out / "mlflow.db").exists()
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_mlflows_retry_limit_is_set_before_an_engine_can_undo_it(tmp_path, monkeypatch):
+    """With its default, a dead server holds up the end of a study for four minutes."""
+    monkeypatch.delenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", raising=False)
+    Monitor(tmp_path, None, {})
+    assert os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] == "0"
 
 
 def report(out, plan):

@@ -16,6 +16,7 @@ from dcae_platform.console import Bar, duration, say
 from dcae_platform.job import Job, JobSource
 from dcae_platform.plan import Cell, DataLabel, Plan
 from dcae_platform.report.columns import rmse_column
+from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from dcae_platform.trial import TrialFolder, TrialProgress, TrialResult
 from dcae_storage.bucket import Location
@@ -27,6 +28,7 @@ _RETRY_INTERVAL_S = 10.0
 
 class Monitor:
     def __init__(self, out: Location, plan: Plan, configs: Mapping[str, RunConfig]) -> None:
+        store.configure()  # Now, since the engines put the environment back as they found it.
         self.results: dict[str, TrialResult] = {}
         self.plan = plan  # A search puts a longer one here with each trial, after adding to `configs`.
         self.run_ids: dict[str, str] = {}

@@ -32,8 +32,13 @@ def tracking_uri(out: Location) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite(_folder(out) / "mlflow.db")
 
 
-def connect(out: Location) -> "MlflowClient":
+def configure() -> None:
+    """MLflow reads its settings from the environment, some of them at every request."""
     os.environ.update(_ENVIRONMENT | dict(os.environ))
+
+
+def connect(out: Location) -> "MlflowClient":
+    configure()
     from mlflow import MlflowClient
 
     for noisy in ("mlflow", "alembic"):
