@@ -1,7 +1,7 @@
 """The records that pass between data, methods and losses. Depth is in metres, and 0 means missing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
@@ -16,6 +16,14 @@ class _Tensors:
     def pin_memory(self) -> Self:
         """PyTorch's loader calls this, so that copies to a GPU overlap with compute."""
         return self._map(Tensor.pin_memory)
+
+    def clone(self) -> Self:
+        return self._map(Tensor.clone)
+
+    def copy_(self, other: Self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                value.copy_(getattr(other, name))
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         changed = {
@@ -43,7 +51,8 @@ class Batch(_Tensors):
     image: Tensor | None  # uint8 (B, 1 or 3, H, W)
     intrinsics: Tensor  # float32 (B, 4): fx, fy, cx, cy of this crop; NaN where unknown
     neighbours: Neighbours | None = None  # For a photometric loss
-    progress: float = 0.0  # The share of the run's steps that came before this one
+    # float32 (): the share of the run's steps that came before this one
+    progress: Tensor = field(default_factory=lambda: torch.zeros(()))
 
     def mean_on_target(self, values: Tensor) -> Tensor:
         """The mean of (B, 1, H, W) over each sample's target points, then over samples.

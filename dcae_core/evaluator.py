@@ -44,9 +44,10 @@ def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray
 def complete(
     method: Method, sparse_m: np.ndarray, pixels: np.ndarray | None, device: torch.device
 ) -> Prediction:
-    """One whole frame, in fp32 so that a checkpoint scores the same on any CPU."""
+    """One whole frame, in fp32 so that a checkpoint scores the same on any device."""
     image = None if pixels is None else torch.tensor(pixels).permute(2, 0, 1)[None].to(device)
-    return method.eval()(torch.from_numpy(sparse_m)[None, None].to(device), image)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 keeps 10 bits.
+        return method.eval()(torch.from_numpy(sparse_m)[None, None].to(device), image)
 
 
 def score(method: Method, frames: FrameSource, index: int, device: torch.device) -> FrameScores:

@@ -39,9 +39,12 @@ class NonLocal:
 
     def __init__(self, offsets: Tensor) -> None:
         height, width = offsets.shape[2:]
-        places = offsets.unflatten(1, (NEIGHBOURS, 2)) + offsets.new_tensor(RING)[..., None, None]
-        rows = places[:, :, 0] + torch.arange(height, device=offsets.device)[:, None]
-        columns = places[:, :, 1] + torch.arange(width, device=offsets.device)
+        # RING as cells of the 3x3 square. Copying it from the host would wait for a GPU.
+        cells = torch.arange(NEIGHBOURS, device=offsets.device)[:, None, None]
+        cells = cells + (cells >= NEIGHBOURS // 2).long()
+        down, right = offsets.unflatten(1, (NEIGHBOURS, 2)).unbind(2)
+        rows = down + (cells // 3 - 1) + torch.arange(height, device=offsets.device)[:, None]
+        columns = right + (cells % 3 - 1) + torch.arange(width, device=offsets.device)
         self._grid = torch.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], -1).flatten(
             1, 2
         )

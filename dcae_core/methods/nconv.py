@@ -72,7 +72,7 @@ class Nconv(Method):
         if not self.config.confidence_loss or prediction.confidence is None:
             return {}
         error = F.smooth_l1_loss(prediction.depth_m, batch.target_m, reduction="none")
-        epoch = 1 + int(_EPOCHS * batch.progress)
+        epoch = 1 + (_EPOCHS * batch.progress).floor()
         return {"confidence": batch.mean_on_target(prediction.confidence * (error - 1)) / epoch}
 
 

@@ -31,6 +31,8 @@ class Propagating(Residual):
     def __init__(self, config: PropagatingConfig, heads: Mapping[str, tuple[int, int]]) -> None:
         super().__init__(config)
         width, for_depth = config.channels(64), config.channels(16)
+        colours = 255 * torch.tensor([_IMAGENET_MEAN, _IMAGENET_SPREAD])[..., None, None]
+        self.register_buffer("colours", colours, persistent=False)
         self.image_stem = nn.Conv2d(3, width - for_depth, 3, padding=1)
         self.depth_stem = nn.Conv2d(1, for_depth, 3, padding=1)
         self.body = ResUNet(width, config.resnet)
@@ -49,9 +51,7 @@ class Propagating(Residual):
         if image is None:
             raise ValueError(f"{self.config.name} needs the RGB image")
         exact = torch.autocast(sparse_m.device.type, enabled=False)
-        mean, spread = (
-            255 * sparse_m.new_tensor(x)[:, None, None] for x in (_IMAGENET_MEAN, _IMAGENET_SPREAD)
-        )
+        mean, spread = self.get_buffer("colours")
         with exact:
             stems = [self.image_stem((image - mean) / spread), self.depth_stem(sparse_m)]
         first = F.leaky_relu(torch.cat(stems, dim=1), SLOPE).contiguous(memory_format=torch.channels_last)
