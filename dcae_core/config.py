@@ -17,7 +17,9 @@ DepthNorm = Literal[1, 2, "1+2", "huber"]
 class DataConfig(Settings):
     # Of the depth loss: the LiDAR's own points, the ground truth, or nothing beside a photometric loss.
     target: Literal["points", "truth", "none"] = "points"
-    # This share of the points is taken out of the input. Of a target of points, it is all that remains.
+    sweeps: int = Field(0, ge=0, le=50)  # Of nearby frames, merged into a target of points
+    drop_disagreeing: bool = True  # Of their points, those that the frame's own contradict
+    # This share of the points is taken out of the input. Of a target of one sweep, it is all that remains.
     hidden_share: float = Field(0, ge=0, lt=1)
     drop_see_through: bool = False  # From a target of points; the input keeps them.
     # The image that training gets with each frame. The last two are controls that say nothing of its scene.
@@ -106,6 +108,8 @@ class RunConfig(Settings):
             raise ValueError("data.target=none leaves nothing to learn from; set loss.photometric_weight too")
         if self.loss.photometric_weight and self.data.image != "own":
             raise ValueError("a photometric loss needs data.image=own")
+        if self.data.sweeps and self.data.target != "points":
+            raise ValueError("data.sweeps adds to a target of points; set data.sweeps=0 for any other")
         if self.data.drawn_points and self.data.target != "truth":
             raise ValueError("data.drawn_points come from the ground truth, so they need data.target=truth")
         return self
@@ -119,6 +123,7 @@ class RunConfig(Settings):
     def supervision(self) -> str:
         """What it learns depth from, in words."""
         points = "hidden points" if self.data.hidden_share else "input points"
+        points = "merged sweeps" if self.data.sweeps else points
         target = {"points": [points], "truth": ["ground truth"], "none": []}[self.data.target]
         return (
             " + ".join(target + ["photometric"] * bool(self.loss.photometric_weight))
@@ -129,6 +134,10 @@ class RunConfig(Settings):
     @property
     def training_image(self) -> ImageKind | None:
         return "rgb" if self.loss.photometric_weight else self.method.training_image
+
+    @property
+    def needs_poses(self) -> bool:
+        return bool(self.loss.photometric_weight or self.data.sweeps)
 
     @property
     def trains(self) -> bool:
@@ -151,7 +160,8 @@ class RunConfig(Settings):
     @property
     def images(self) -> tuple[ImageKind | None, ImageKind | None]:
         """The images that it reads in training and in scoring."""
-        return self.training_image if self.trains_here else None, self.scored_method.inference_image
+        training = "rgb" if self.needs_poses else self.training_image
+        return training if self.trains_here else None, self.scored_method.inference_image
 
     def training(self) -> Self:
         return self.model_copy(update={"evaluation": EvaluationConfig()})

@@ -20,7 +20,7 @@ def dcae_paper() -> RunConfig:
 
 
 def dcae() -> RunConfig:
-    """What we recommend. It is label-free too.
+    """The auto-encoder at its best. It is label-free too, and needs no consecutive frames.
 
     A fill already satisfies the paper's loss, so this one must predict points that it was not shown. The
     latent has one channel for the image to guide and one for depth.
@@ -34,6 +34,19 @@ def dcae() -> RunConfig:
             "data.hidden_share": 0.2,
             "data.drop_see_through": True,
         }
+    )
+
+
+def dcae_plus() -> RunConfig:
+    """What we recommend where the frames come from drives. Images serve only to find the poses."""
+    return _preset(
+        "dcae-plus",
+        {
+            "data.sweeps": 10,
+            "data.drop_see_through": True,
+            "loss.depth_norm": "1+2",
+            "optimizer.learning_rate": 0.002,
+        },
     )
 
 
@@ -95,6 +108,7 @@ _PRESETS: dict[str, Callable[[], RunConfig]] = {
     "cspn": cspn,
     "dcae": dcae,
     "dcae-paper": dcae_paper,
+    "dcae-plus": dcae_plus,
     "ip-basic-multiscale": ip_basic_multiscale,
     "ir": ir,
     "ir-supervised": ir_supervised,

@@ -25,7 +25,11 @@ LEARNED += [
 
 @pytest.mark.parametrize(("name", "changes"), LEARNED)
 def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
-    config = presets.named(name).with_budget("smoke").changed(changes | {"loss.photometric_weight": 0})
+    config = (
+        presets.named(name)
+        .with_budget("smoke")
+        .changed(changes | {"loss.photometric_weight": 0, "data.sweeps": 0})
+    )
     colours = 3 if "rgb" in config.images else 1
     trainer = Trainer(config, None, None, Workers(CPU))
     trainer.take_step(batch_of(colours=colours))  # Some layers start at 0, and would hide what follows them.

@@ -47,7 +47,7 @@ def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
     trials = [run for run in study.expand(3) if not run.reference]
     sizes = [f"\n{len(trials)} trials", f"\n{len({run.config.training() for run in trials})} models"]
     assert any(size in SWEEP.with_stem(name).read_text() for size in sizes)
-    assert name == "compare_methods" or any(
+    assert name in ("compare_methods", "dcae_plus_parts") or any(
         run.variant in study.published.rmse_mm and study.published.at.items() <= run.factors.items()
         for run in trials
     )

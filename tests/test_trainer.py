@@ -30,7 +30,7 @@ def trained(trainer):
     return torch.cat([parameter.flatten() for parameter in trainer.method.parameters()])
 
 
-@pytest.mark.parametrize("name", ["dcae", "dcae-paper", "s2d-self", "nlspn"])
+@pytest.mark.parametrize("name", ["dcae", "dcae-paper", "dcae-plus", "s2d-self", "nlspn"])
 def test_a_resumed_run_equals_an_undisturbed_one(streets, tmp_path, name):
     whole, first, second = (trainer_for(streets, name) for _ in range(3))
     for step in first.run():
@@ -49,7 +49,7 @@ def test_the_seed_alone_decides_the_result(own_streets):
     assert not torch.equal(trained(trainer_for(own_streets, seed=1)), uncached)
 
 
-@pytest.mark.parametrize("name", ["dcae", "s2d-self"])
+@pytest.mark.parametrize("name", ["dcae", "dcae-plus", "s2d-self"])
 def test_ground_truth_has_no_part_in_label_free_training(own_streets, name):
     with_truth = trained(trainer_for(own_streets, name))
     for path in files_of(own_streets, "groundtruth"):

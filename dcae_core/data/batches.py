@@ -7,12 +7,14 @@ from typing import cast
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch.utils.data import Dataset
 
 from dcae_core.batch import Batch, Neighbours
 from dcae_core.config import RunConfig
 from dcae_core.data import colours
 from dcae_core.data.crops import Crop
+from dcae_core.data.merging import merged_m
 from dcae_core.data.points import see_through
 from dcae_core.data.source import ALL, FrameSource, MovingFrames
 from dcae_core.layers.guidance import TYPICAL_GREY
@@ -20,6 +22,8 @@ from dcae_core.layers.stems import TYPICAL_M
 
 # Separate random streams, so that variants which differ in one of these share the others.
 _ORDER, _CROPS, _TURNS, _COLOURS, _NEIGHBOURS = range(5)
+
+_CROPS_PER_MERGE, _KEPT_MERGES = 32, 256  # A merged frame takes about 1 MB.
 
 Sample = dict[str, np.ndarray]
 
@@ -36,6 +40,11 @@ class TrainingBatches(Dataset[Batch]):
         self._smallest = np.min([frames.size(index) for index in range(len(frames))], axis=0)
         self._size = np.minimum(self._smallest, (config.budget.crop_height, config.budget.crop_width))
         self._epoch, self._order = -1, np.empty(0, int)
+        self._used, self._merged = np.arange(len(frames)), dict[int, csr_array]()
+        if config.data.sweeps:
+            # Finding poses and merging cost far more than a crop, so a short run revisits fewer frames.
+            most = max(config.budget.steps * config.budget.batch_size // _CROPS_PER_MERGE, 1)
+            self._used = np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int)
 
     def __getitem__(self, step: int) -> Batch:
         budget = self._config.budget
@@ -51,17 +60,17 @@ class TrainingBatches(Dataset[Batch]):
             image=images.get("image"),
             intrinsics=fields["intrinsics"].float(),
             neighbours=neighbours,
-            progress=step / budget.steps,
+            progress=torch.tensor(step / budget.steps),
         )
 
     def _random(self, stream: int, position: int) -> np.random.Generator:
         return np.random.default_rng([self._config.seed, stream, position])
 
     def _frame(self, position: int) -> int:
-        """Each pass over the data takes every frame once, in an order of its own."""
-        epoch, place = divmod(position, len(self._frames))
+        """Each pass over the data takes each frame in use once, in an order of its own."""
+        epoch, place = divmod(position, len(self._used))
         if epoch != self._epoch:
-            self._epoch, self._order = epoch, self._random(_ORDER, epoch).permutation(len(self._frames))
+            self._epoch, self._order = epoch, self._random(_ORDER, epoch).permutation(self._used)
         return int(self._order[place])
 
     def _sample(self, position: int) -> Sample:
@@ -105,6 +114,8 @@ class TrainingBatches(Dataset[Batch]):
             target_m = crop.cut(partial(self._frames.truth_m, index), size) / crop.scale
         elif settings.target == "none":
             target_m = np.zeros_like(sparse_m)
+        elif settings.sweeps:
+            target_m = crop.cut(partial(self._merged_m, index), size) / crop.scale
         elif settings.drop_see_through:
             target_m = np.where(see_through(sparse_m), 0, sparse_m)
         if settings.drawn_points:
@@ -115,8 +126,23 @@ class TrainingBatches(Dataset[Batch]):
         if settings.hidden_share:
             hidden = rng.random(sparse_m.shape, np.float32) < settings.hidden_share
             sparse_m = sparse_m * ~hidden
-            target_m = target_m * hidden if settings.target == "points" else target_m
+            target_m = target_m * hidden if settings.target == "points" and not settings.sweeps else target_m
         return {"sparse_m": sparse_m, "target_m": target_m}
+
+    def _merged_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
+        if index not in self._merged:
+            settings = self._config.data
+            target_m = merged_m(
+                cast(MovingFrames, self._frames),
+                index,
+                settings.sweeps,
+                drop_disagreeing=settings.drop_disagreeing,
+                drop_see_through=settings.drop_see_through,
+            )
+            if len(self._merged) == _KEPT_MERGES:
+                return target_m[rows, columns]
+            self._merged[index] = csr_array(target_m)
+        return self._merged[index][rows, columns].toarray()
 
     def _image(self, index: int, crop: Crop) -> np.ndarray:
         kind = self._config.data.image

@@ -3,9 +3,18 @@
 import cv2
 import numpy as np
 
-_WINDOW = np.ones((7, 7), np.uint8)
+_WINDOW = 7
 _NO_POINT_M = 1e6
 _BEHIND_RATIO, _BEHIND_M = 1.1, 0.5
+
+
+def nearest_m(sparse_m: np.ndarray, window: int) -> np.ndarray:
+    """The smallest depth in the square around each pixel of (H, W); very large where it has no point."""
+    return cv2.erode(np.where(sparse_m > 0, sparse_m, _NO_POINT_M), np.ones((window, window), np.uint8))
+
+
+def farthest_m(sparse_m: np.ndarray, window: int) -> np.ndarray:
+    return cv2.dilate(sparse_m, np.ones((window, window), np.uint8))
 
 
 def see_through(sparse_m: np.ndarray) -> np.ndarray:
@@ -13,5 +22,4 @@ def see_through(sparse_m: np.ndarray) -> np.ndarray:
 
     The LiDAR sits apart from the camera, so it sees background that the image has covered by foreground.
     """
-    nearest_m = cv2.erode(np.where(sparse_m > 0, sparse_m, _NO_POINT_M), _WINDOW)
-    return sparse_m > nearest_m * _BEHIND_RATIO + _BEHIND_M
+    return sparse_m > nearest_m(sparse_m, _WINDOW) * _BEHIND_RATIO + _BEHIND_M

@@ -6,10 +6,11 @@ import cv2
 import numpy as np
 
 from dcae_core.data.crops import camera_matrix
+from dcae_core.data.points import farthest_m, nearest_m
 
 _FEATURES = 1000
 _BETTER_THAN_SECOND = 0.8
-_DEPTH_WINDOW = np.ones((5, 5), np.uint8)
+_DEPTH_WINDOW = 5
 _SAME_SURFACE = 1.1
 _INLIER_PIXELS = 2.0
 # RANSAC finds a handful of agreeing matches between any two images.
@@ -33,9 +34,8 @@ def find_features(image: np.ndarray, sparse_m: np.ndarray) -> Features:
         return Features(np.empty((0, 2)), np.empty((0, 128), np.float32), np.empty(0))
     pixels = np.array([keypoint.pt for keypoint in keypoints])
     columns, rows = np.minimum(np.rint(pixels).astype(int), np.array(sparse_m.shape[::-1]) - 1).T
-    farthest_m = cv2.dilate(sparse_m, _DEPTH_WINDOW)[rows, columns]
-    nearest_m = cv2.erode(np.where(sparse_m > 0, sparse_m, np.inf), _DEPTH_WINDOW)[rows, columns]
-    depth_m = np.where(farthest_m <= _SAME_SURFACE * nearest_m, np.minimum(nearest_m, farthest_m), 0)
+    low_m, high_m = (extreme(sparse_m, _DEPTH_WINDOW)[rows, columns] for extreme in (nearest_m, farthest_m))
+    depth_m = np.where(high_m <= _SAME_SURFACE * low_m, np.minimum(low_m, high_m), 0)
     return Features(pixels + np.array([0, top]), descriptors, depth_m)
 
 

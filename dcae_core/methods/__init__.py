@@ -12,6 +12,7 @@ from dcae_core.methods.interpolation import Bilateral, NadarayaWatson, Nearest
 from dcae_core.methods.ip_basic import IpBasic
 from dcae_core.methods.nconv import Nconv
 from dcae_core.methods.nlspn import Nlspn
+from dcae_core.methods.plus import Plus
 from dcae_core.methods.sparse_convs import SparseConvs
 from dcae_core.methods.sparse_to_dense import SparseToDense
 
@@ -19,6 +20,7 @@ METHODS: dict[str, type[Method]] = {
     "autoencoder": AutoEncoder,
     "bilateral": Bilateral,
     "cspn": Cspn,
+    "dcae-plus": Plus,
     "fill": Fill,
     "ip-basic": IpBasic,
     "ir": ImageReconstruction,

@@ -34,8 +34,7 @@ _SELECTION_SHARE = 0.05
 
 def reading(config: RunConfig) -> Hashable:
     """Equal for runs that need the same of their data."""
-    photometric = bool(config.loss.photometric_weight)
-    return config.trains, config.trains_here, config.images, config.data.target, photometric
+    return config.trains, config.trains_here, config.images, config.data.target, config.needs_poses
 
 
 @dataclass(frozen=True)
@@ -172,11 +171,12 @@ class Data:
 
     def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         """Opened without ground truth, unless that is the target."""
-        planes = _given("sparse", "truth" if config.data.target == "truth" else None, config.training_image)
+        image, _ = config.training().images
+        planes = _given("sparse", "truth" if config.data.target == "truth" else None, image)
         frames = Frames(
             self._train, "train", planes, among=~self._held_out, build_cache=build_cache, progress=progress
         )
-        return Posed(frames, self.shared_folder) if config.loss.photometric_weight else frames
+        return Posed(frames, self.shared_folder) if config.needs_poses else frames
 
     def validation(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         _, image = config.images

@@ -11,7 +11,9 @@ import numpy as np
 from dcae_core.data import poses
 from dcae_core.data.source import ALL, Motion
 from dcae_core.data.views import View
+from dcae_platform.requirements import WITHOUT_POSES
 from dcae_storage.bucket import Location
+from dcae_storage.checks import spread
 from dcae_storage.clips import Clip, clips_of
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
@@ -22,6 +24,7 @@ from dcae_storage.work import Progress, threaded
 
 _MOVED_M = 0.1  # Over less, the two images are alike at any depth.
 _BLOCK = 128  # Frames whose features are held at once
+_PROBED = 30
 _ESTIMATOR = content_hash(Path(poses.__file__).read_bytes())[:8]
 
 
@@ -62,17 +65,24 @@ class Posed(View):
             for path in self._paths(clip):
                 if read_poses(path) is None:
                     write_poses(found, path)
-        kinds = Counter(self._kind(index) for index in range(len(self)))
+        progress.note(self._summary(range(len(self))))
+
+    def probe(self) -> None:
+        """Refuse frames without poses, as `store` does, but from a few of them."""
+        tried = spread(len(self), _PROBED).tolist()
+        if all(map(self._kind, tried)):
+            self._summary(tried)
+
+    def _summary(self, indices: Sequence[int]) -> str:
+        kinds = Counter(map(self._kind, indices))
         lacking = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if kind)
         if not kinds[""]:
             raise DataError(
-                "A photometric loss needs consecutive frames of a moving camera. Of the training frames, "
-                f"{lacking}. Add such drives, or set loss.photometric_weight=0."
+                f"This run needs consecutive frames of a moving camera. Of {len(indices):,} training frames, "
+                f"{lacking}. Add such drives. {WITHOUT_POSES}"
             )
-        progress.note(
-            f"The photometric loss has a posed neighbour for {kinds['']:,} of {len(self):,} frames"
-            + (f"; {lacking}." if lacking else ".")
-        )
+        found = f"There is a posed neighbour for {kinds['']:,} of {len(indices):,} frames"
+        return f"{found}; {lacking}." if lacking else f"{found}."
 
     def _kind(self, index: int) -> str:
         """Why a frame has no neighbour to use; empty if it has one."""

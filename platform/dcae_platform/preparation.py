@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 
@@ -125,13 +126,13 @@ class JobMaker:
         return cls(study, data.stored(folder), cache and _repays(study, configs))
 
     def store_poses(self, configs: Collection[RunConfig]) -> None:
-        if not _repays(self.study, configs):
-            return
         data = replace(self.study.data, shared_folder=self.study.out / "manifests")
-        photometric = {reading(c): c for c in configs if c.trains_here and c.loss.photometric_weight}
-        for config in photometric.values():
-            if isinstance(frames := data.training(config, build_cache=False), Posed):
+        for config in {reading(c): c for c in configs if c.trains_here and c.needs_poses}.values():
+            frames = cast(Posed, data.training(config, build_cache=False))
+            if _repays(self.study, configs):
                 frames.store(PROGRESS)
+            else:
+                frames.probe()
 
     def job(self, config: RunConfig, until: int | None = None) -> Job:
         def folder(config: RunConfig) -> TrialFolder:

@@ -7,6 +7,7 @@ from dcae_storage.checks import missing_by_drive
 from dcae_storage.errors import DataError
 from dcae_storage.manifest import Manifest
 
+WITHOUT_POSES = "A method that learns from single frames, such as dcae, needs no poses."
 _CURES = {
     "kitti": {
         "train": "Unpack data_depth_velodyne.zip there.",
@@ -29,9 +30,9 @@ def require(
 ) -> None:
     root, cures = manifest.root, _CURES[manifest.layout]
 
-    def require_all(column: str, rows: pa.Table, where: str, need: str) -> None:
+    def require_all(column: str, rows: pa.Table, where: str, need: str, cure: str = "") -> None:
         if drives := missing_by_drive(rows, column):
-            raise DataError(f"{need}, and {where} has none for {drives} in {root}. {cures[column]}")
+            raise DataError(f"{need}, and {where} has none for {drives} in {root}. {cure or cures[column]}")
 
     if config.trains and not len(train):
         raise DataError(f"{root} has no training frames. {cures['train']}")
@@ -39,10 +40,13 @@ def require(
         raise DataError(
             f"This run trains on ground truth, and no training frame in {root} has any. {cures['truth']}"
         )
-    if config.trains and config.loss.photometric_weight:
+    if config.trains and config.needs_poses:
         if manifest.layout == "nyu":
-            raise DataError(f"{root} holds no drives, so it cannot serve a photometric loss.")
-        require_all("fx", trained_on, "train", "A photometric loss needs intrinsics")
+            raise DataError(f"This run needs consecutive frames, and {root} holds no drives. {WITHOUT_POSES}")
+        for column, need in (("fx", "intrinsics"), ("image", "camera images")):
+            require_all(
+                column, trained_on, "train", f"Finding poses needs {need}", f"{cures[column]} {WITHOUT_POSES}"
+            )
     for image, rows, where in zip(config.images, (trained_on, scored), ("train", split), strict=True):
         if image:
             require_all("image", rows, where, "This run needs camera images")
