@@ -13,17 +13,26 @@ def pyramid_fill(sparse_m: Tensor) -> Tensor:
     Cells are 2, 4, 8, ... pixels wide, and coarse values come down bilinearly. Measured pixels keep
     their value. A map without points stays 0.
     """
-    levels = [(sparse_m, (sparse_m > 0).to(sparse_m.dtype))]
+    levels = [(sparse_m, sparse_m.sign())]
     # A traced graph must serve every size. Levels above the one of a single cell change nothing.
     while len(levels) < _TRACED_LEVELS if torch.jit.is_tracing() else max(levels[-1][0].shape[2:]) > 1:
-        sums, counts = (F.avg_pool2d(level, 2, ceil_mode=True, divisor_override=1) for level in levels[-1])
+        sums, counts = map(_cell_sums, levels[-1])
         levels.append((sums, counts))
     sums, counts = levels.pop()
     filled = sums / counts.clamp_min(1)
     for sums, counts in reversed(levels):
         coarse = F.interpolate(filled, scale_factor=2, mode="bilinear")[..., : sums.shape[2], : sums.shape[3]]
-        filled = torch.where(counts > 0, sums / counts.clamp_min(1), coarse)
+        # On a CPU this is several times quicker than `where`.
+        divisors = counts.clamp_min(1)
+        filled = (sums / divisors).addcmul_(divisors - counts, coarse)
     return filled
+
+
+def _cell_sums(maps: Tensor) -> Tensor:
+    """Over 2x2 cells, of which the last may be cut short. Pooling takes five times as long on a CPU."""
+    padded = F.pad(maps, (0, 1, 0, 1))
+    rows = padded[:, :, :-1:2] + padded[:, :, 1::2]
+    return rows[..., :-1:2] + rows[..., 1::2]
 
 
 def nearest_surfaces(sparse_m: Tensor) -> Tensor:
@@ -36,5 +45,4 @@ def nearest_surfaces(sparse_m: Tensor) -> Tensor:
         rows = padded[:, :, :height].minimum(padded[:, :, shift:-shift]).minimum(padded[:, :, 2 * shift :])
         nearest = rows[..., :width].minimum(rows[..., shift:-shift]).minimum(rows[..., 2 * shift :])
         windows.append(nearest)
-    stacked = torch.cat(windows, dim=1)
-    return torch.where(stacked.isinf(), 0, stacked)
+    return torch.cat(windows, dim=1).nan_to_num(posinf=0)

@@ -16,7 +16,7 @@ RAW_FEATURES, FILLED_FEATURES, ALTERNATIVES = 3, 5, 3
 
 
 def to_code(depth_m: Tensor) -> Tensor:
-    return (depth_m.clamp(_NEAREST_M, _FARTHEST_M) / TYPICAL_M).log()
+    return (depth_m.clamp(_NEAREST_M, _FARTHEST_M) / TYPICAL_M).log_()
 
 
 def to_depth_m(code: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ class Stem:
 
 def raw_stem(sparse_m: Tensor) -> Stem:
     """The points twice, and their mask. Empty is 0, so max-pooling keeps a cell's nearest and farthest."""
-    measured, code = (sparse_m > 0).float(), to_code(sparse_m)
+    measured, code = sparse_m.sign(), to_code(sparse_m)
     nearness, farness = (math.log(_FARTHEST_M / TYPICAL_M) - code) / 2, (code + 2).clamp_min(0) / 2
     return Stem(torch.cat([nearness * measured, measured, farness * measured], dim=1))
 
@@ -41,4 +41,4 @@ def filled_stem(sparse_m: Tensor) -> Stem:
     """The pyramid fill, and fills of the nearest surface, which suit the edges that the LiDAR saw past."""
     codes = to_code(pyramid_fill(torch.cat([sparse_m, nearest_surfaces(sparse_m)], dim=1)))
     fill, alternatives = codes[:, :1], codes[:, 1:] - codes[:, :1]
-    return Stem(torch.cat([fill, (sparse_m > 0).float(), -4 * alternatives], dim=1), fill, alternatives)
+    return Stem(torch.cat([fill, sparse_m.sign(), -4 * alternatives], dim=1), fill, alternatives)

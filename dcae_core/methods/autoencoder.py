@@ -128,7 +128,7 @@ class AutoEncoder(Method):
             shift = (weights * stem.alternatives).sum(1, keepdim=True)
             if not self.training:
                 # Beyond the fills, it invents obstacles around large holes. Training needs the gradient.
-                low, high = stem.alternatives.aminmax(dim=1, keepdim=True)
+                low, high = stem.alternatives.amin(1, keepdim=True), stem.alternatives.amax(1, keepdim=True)
                 shift = shift.clamp(low.clamp_max(0), high.clamp_min(0))
             latent = torch.cat([free, stem.fill + shift + _CORRECTION * correction], dim=1)
         return _averaged(latent, self.config.latent.stride), maps
