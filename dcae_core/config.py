@@ -30,6 +30,10 @@ class DataConfig(Settings):
     colour_jitter: float = Field(0, ge=0, lt=1)  # How far brightness, contrast and saturation stray from 1
     drawn_points: int = Field(0, ge=0)  # For each frame, drawn anew from the ground truth as the input
 
+    @property
+    def merges(self) -> bool:
+        return self.target == "points" and self.sweeps > 0
+
 
 class LossConfig(Settings):
     depth_norm: DepthNorm = 1  # The auto-encoder paper's eta
@@ -108,8 +112,6 @@ class RunConfig(Settings):
             raise ValueError("data.target=none leaves nothing to learn from; set loss.photometric_weight too")
         if self.loss.photometric_weight and self.data.image != "own":
             raise ValueError("a photometric loss needs data.image=own")
-        if self.data.sweeps and self.data.target != "points":
-            raise ValueError("data.sweeps adds to a target of points; set data.sweeps=0 for any other")
         if self.data.drawn_points and self.data.target != "truth":
             raise ValueError("data.drawn_points come from the ground truth, so they need data.target=truth")
         return self
@@ -123,7 +125,7 @@ class RunConfig(Settings):
     def supervision(self) -> str:
         """What it learns depth from, in words."""
         points = "hidden points" if self.data.hidden_share else "input points"
-        points = "merged sweeps" if self.data.sweeps else points
+        points = "merged sweeps" if self.data.merges else points
         target = {"points": [points], "truth": ["ground truth"], "none": []}[self.data.target]
         return (
             " + ".join(target + ["photometric"] * bool(self.loss.photometric_weight))
@@ -137,7 +139,7 @@ class RunConfig(Settings):
 
     @property
     def needs_poses(self) -> bool:
-        return bool(self.loss.photometric_weight or self.data.sweeps)
+        return bool(self.loss.photometric_weight or self.data.merges)
 
     @property
     def trains(self) -> bool:

@@ -43,6 +43,7 @@ def dcae_plus() -> RunConfig:
         "dcae-plus",
         {
             "data.sweeps": 10,
+            "data.hidden_share": 0.2,
             "data.drop_see_through": True,
             "loss.depth_norm": "1+2",
             "optimizer.learning_rate": 0.002,

@@ -14,10 +14,10 @@ study = Ablation(
     base=presets.dcae_plus(),
     variants={
         "whole": {},
-        "no merged sweeps": {"data.sweeps": 0, "data.hidden_share": 0.2},
+        "no merged sweeps": {"data.sweeps": 0},
         "no agreement test": {"data.drop_disagreeing": False},
         "no occlusion test": {"data.drop_see_through": False},
-        "no directed fills": {"method.directed_fills": False},
+        "no hidden points": {"data.hidden_share": 0},
         "no context": {"method.context": False},
         "no correction": {"method.correction": False},
     },

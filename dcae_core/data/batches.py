@@ -41,7 +41,7 @@ class TrainingBatches(Dataset[Batch]):
         self._size = np.minimum(self._smallest, (config.budget.crop_height, config.budget.crop_width))
         self._epoch, self._order = -1, np.empty(0, int)
         self._used, self._merged = np.arange(len(frames)), dict[int, csr_array]()
-        if config.data.sweeps:
+        if config.data.merges:
             # Finding poses and merging cost far more than a crop, so a short run revisits fewer frames.
             most = max(config.budget.steps * config.budget.batch_size // _CROPS_PER_MERGE, 1)
             self._used = np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int)
@@ -114,7 +114,7 @@ class TrainingBatches(Dataset[Batch]):
             target_m = crop.cut(partial(self._frames.truth_m, index), size) / crop.scale
         elif settings.target == "none":
             target_m = np.zeros_like(sparse_m)
-        elif settings.sweeps:
+        elif settings.merges:
             target_m = crop.cut(partial(self._merged_m, index), size) / crop.scale
         elif settings.drop_see_through:
             target_m = np.where(see_through(sparse_m), 0, sparse_m)
@@ -126,7 +126,7 @@ class TrainingBatches(Dataset[Batch]):
         if settings.hidden_share:
             hidden = rng.random(sparse_m.shape, np.float32) < settings.hidden_share
             sparse_m = sparse_m * ~hidden
-            target_m = target_m * hidden if settings.target == "points" and not settings.sweeps else target_m
+            target_m = target_m * hidden if settings.target == "points" and not settings.merges else target_m
         return {"sparse_m": sparse_m, "target_m": target_m}
 
     def _merged_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
