@@ -24,6 +24,7 @@ class DataConfig(Settings):
     drop_see_through: bool = False  # From a target of points; the input keeps them.
     # The image that training gets with each frame. The last two are controls that say nothing of its scene.
     image: Literal["own", "other", "constant"] = "own"
+    headroom: int = Field(0, ge=0)  # The rows above the LiDAR's top beam that a crop may take in
     flip: bool = True
     rotation_deg: float = Field(0, ge=0, le=45)  # At most, either way
     zoom: float = Field(1, ge=1, le=4)  # The most that a crop is enlarged, and its depth divided, by

@@ -42,11 +42,11 @@ def dcae_plus() -> RunConfig:
     return _preset(
         "dcae-plus",
         {
-            "data.sweeps": 10,
-            "data.hidden_share": 0.2,
+            "data.sweeps": 6,
+            "data.headroom": 32,
             "data.drop_see_through": True,
             "loss.depth_norm": "1+2",
-            "optimizer.learning_rate": 0.002,
+            "optimizer.learning_rate": 0.003,
         },
     )
 

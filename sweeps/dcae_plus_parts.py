@@ -2,7 +2,7 @@
 
     python sweeps/dcae_plus_parts.py --data KITTI --budget quick
 
-21 trials, or 40 minutes of one CPU core.
+24 trials, or 40 minutes of one CPU core.
 """
 
 from dcae_core import presets
@@ -14,10 +14,11 @@ study = Ablation(
     base=presets.dcae_plus(),
     variants={
         "whole": {},
-        "no merged sweeps": {"data.sweeps": 0},
+        "no merged sweeps": {"data.sweeps": 0, "data.hidden_share": 0.2},
         "no agreement test": {"data.drop_disagreeing": False},
         "no occlusion test": {"data.drop_see_through": False},
-        "no hidden points": {"data.hidden_share": 0},
+        "no headroom": {"data.headroom": 0},
+        "no directed fills": {"method.directed_fills": False},
         "no context": {"method.context": False},
         "no correction": {"method.correction": False},
     },

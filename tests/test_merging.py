@@ -14,12 +14,13 @@ from dcae_core import presets
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.data.merging import merged_m, nearby_poses
 from dcae_core.data.source import ALL, Motion
-from dcae_core.layers.candidates import FILLS, candidates
+from dcae_core.layers.candidates import DIRECTED_FILLS, ROUND_FILLS, candidates
 from dcae_core.layers.stems import to_depth_m
+from dcae_core.trainer import initial_method
 from dcae_platform.data import Data
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
-from support import files_of
+from support import CPU, batch_of, files_of
 
 CONFIG = presets.dcae_plus().with_budget("smoke")
 BOTH = {"drop_disagreeing": True, "drop_see_through": True}
@@ -82,7 +83,7 @@ def test_merged_real_sweeps_are_denser_than_one_and_nearer_the_ground_truth(kitt
 def test_a_short_run_merges_few_frames(streets):
     config = CONFIG.changed({"budget.steps": 16, "budget.crop_height": 88, "budget.crop_width": 304})
     frames = Data.open(streets).training(config, build_cache=False)
-    batches = TrainingBatches(frames, config.changed({"data.flip": False, "data.hidden_share": 0}), range(4))
+    batches = TrainingBatches(frames, config.changed({"data.flip": False}), range(4))
     seen = {sample.numpy().tobytes() for step in range(16) for sample in batches[step].sparse_m}
     assert seen == {frames.sparse_m(at, ALL, ALL).tobytes() for at in (0, 5)}
     assert (
@@ -103,14 +104,21 @@ def test_every_fill_lies_between_the_nearest_and_the_farthest_point(seed, height
     rng = np.random.default_rng(seed)
     points_m = rng.uniform(1, 90, (1, 1, height, width)) * (rng.random((height, width)) < density)
     points_m[0, 0, rng.integers(height), rng.integers(width)] = 7
-    fills_m = to_depth_m(candidates(torch.from_numpy(points_m).float()).codes)
-    assert fills_m.shape == (1, FILLS, height, width)
+    fills_m = to_depth_m(candidates(torch.from_numpy(points_m).float(), directed=True).codes)
+    assert fills_m.shape == (1, ROUND_FILLS + DIRECTED_FILLS, height, width)
     assert 0.999 * points_m[points_m > 0].min() < fills_m.min() <= fills_m.max() < 1.001 * points_m.max()
 
 
-def test_the_smooth_fill_is_exact_on_the_road():
+def test_the_line_between_scan_lines_is_exact_on_the_road():
     road_m = (1200 / torch.arange(20.0, 56))[:, None].expand(1, 1, 36, 30)
     sparse_m = torch.zeros_like(road_m)
-    sparse_m[..., ::2, ::3] = road_m[..., ::2, ::3]
-    errors_m = (to_depth_m(candidates(sparse_m).codes) - road_m)[0, :, 8:-8].abs()
-    assert errors_m[0].max() < 0.01 < errors_m[-1].mean()  # The last is the mean of depth itself.
+    sparse_m[..., ::7, ::3] = road_m[..., ::7, ::3]
+    assert torch.allclose(to_depth_m(candidates(sparse_m, directed=True).codes)[:, -2:-1], road_m, rtol=1e-4)
+
+
+def test_no_weights_take_dcae_plus_far_beyond_its_points():
+    method, sparse_m = initial_method(CONFIG, CPU), batch_of().sparse_m
+    with torch.no_grad():
+        method.head.weight *= 1e4
+        depth_m = method(sparse_m).depth_m
+    assert 0.86 * sparse_m[sparse_m > 0].min() < depth_m.min() and depth_m.max() < 1.17 * sparse_m.max()

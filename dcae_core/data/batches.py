@@ -95,9 +95,10 @@ class TrainingBatches(Dataset[Batch]):
         (height, width), (frame_height, frame_width) = self._size.tolist(), self._frames.size(index)
         left = int(rng.integers(frame_width - width + 1))
         strip_m = self._frames.sparse_m(index, ALL, slice(left, left + width))
-        # Above the LiDAR's top beam there is nothing to learn from. A tall crop thus keeps to the bottom.
+        # Above the LiDAR's top beam there is little to learn from. A tall crop thus keeps to the bottom.
         lowest = frame_height - height
-        top = int(rng.integers(min(int(strip_m.any(axis=1).argmax()), lowest), lowest + 1))
+        highest = max(int(strip_m.any(axis=1).argmax()) - self._config.data.headroom, 0)
+        top = int(rng.integers(min(highest, lowest), lowest + 1))
         return Crop(top, left, height, width, flip=rng.random() < 0.5 and self._config.data.flip)
 
     def _turned(self, crop: Crop, rng: np.random.Generator) -> Crop:

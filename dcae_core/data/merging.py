@@ -7,7 +7,7 @@ from dcae_core.data.points import farthest_m, nearest_m
 from dcae_core.data.source import ALL, MovingFrames
 
 _NEAREST_M = 0.1
-_AGREEMENT_WINDOW, _AGREEMENT = 15, 0.05
+_AGREEMENT_WINDOW, _AGREEMENT = 9, 0.05
 # Merged points are dense, so a small window finds the hidden ones. A larger one teaches a bias to the near.
 _OCCLUSION_WINDOW, _BEHIND_RATIO, _BEHIND_M = 3, 1.05, 0.2
 

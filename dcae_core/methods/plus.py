@@ -8,20 +8,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.batch import Prediction
-from dcae_core.layers import stems
-from dcae_core.layers.candidates import DENSITIES, FILLS, candidates
+from dcae_core.layers import candidates, stems
 from dcae_core.layers.unet import UNet, convolution, enlarged
 from dcae_core.methods.base import Method, MethodConfig
 from dcae_core.methods.fill import FillConfig
 
 _CONTEXT_STRIDE, _CONTEXT_WIDTHS = 4, (1, 1.5, 2)
 _SMALL_DIFFERENCE = 0.03  # Of log depth. Larger ones reach the network on a log scale.
-_CORRECTION = 0.1
+# The most that the correction moves log depth. Unbounded, it runs away in large holes.
+_CORRECTION = 0.15
 
 
 class PlusConfig(MethodConfig):
     name: Literal["dcae-plus"] = "dcae-plus"
     width: int = Field(32, ge=4, le=256)
+    directed_fills: bool = True
     context: bool = True  # A U-Net at a quarter of the resolution; without it, a pixel sees its 3x3 window.
     correction: bool = True  # A free term beside the weighted fills
 
@@ -31,17 +32,20 @@ class PlusConfig(MethodConfig):
 
 
 class Plus(Method):
-    """log depth = sum of softmax(w)_k * log fill_k + a small correction."""
+    """log depth = sum of softmax(w)_k * log fill_k + a bounded correction."""
 
     Config = PlusConfig
     config: PlusConfig
 
     def __init__(self, config: PlusConfig) -> None:
         super().__init__(config)
-        width = config.width
-        self.first = convolution(FILLS + DENSITIES, width)
+        width, directed = config.width, config.directed_fills
+        self._fills = candidates.ROUND_FILLS + directed * candidates.DIRECTED_FILLS
+        self.first = convolution(
+            self._fills + candidates.ROUND_CUES + directed * candidates.DIRECTED_CUES, width
+        )
         self.mix = convolution(width, width, size=1)
-        self.head = nn.Conv2d(width, FILLS + config.correction, 1)
+        self.head = nn.Conv2d(width, self._fills + config.correction, 1)
         with torch.no_grad():
             self.head.weight *= 0.1
             self.head.get_parameter("bias").zero_()
@@ -49,17 +53,17 @@ class Plus(Method):
         self.context = UNet(width, width, widths) if config.context else None
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
-        found = candidates(sparse_m)
+        found = candidates.candidates(sparse_m, directed=self.config.directed_fills)
         # Differences from the first fill are small, and so keep their precision in bf16.
         base, others = found.codes[:, :1], found.codes[:, 1:] - found.codes[:, :1]
         squashed = others.sign() * (1 + others.abs() / _SMALL_DIFFERENCE).log() * 0.6
-        maps = torch.cat([base, squashed, found.densities], dim=1)
+        maps = torch.cat([base, squashed, found.cues], dim=1)
         maps = self.first(maps.contiguous(memory_format=torch.channels_last))
         if self.context:
             around = self.context(F.avg_pool2d(maps, _CONTEXT_STRIDE, ceil_mode=True)).output
             maps = maps + enlarged(around.to(maps.dtype), _CONTEXT_STRIDE, sparse_m.shape[2:])
         outputs = self.head(self.mix(maps)).contiguous().float()
-        code = base + (outputs[:, :FILLS].softmax(1)[:, 1:] * others).sum(1, keepdim=True)
+        code = base + (outputs[:, : self._fills].softmax(1)[:, 1:] * others).sum(1, keepdim=True)
         if self.config.correction:
-            code = code + _CORRECTION * outputs[:, FILLS:]
+            code = code + _CORRECTION * (outputs[:, self._fills :] / 2).tanh()
         return Prediction(stems.to_depth_m(code))

@@ -83,7 +83,7 @@ def _launch(study: Prepared, pending: list[RunConfig], monitor: Monitor, cache: 
     ):
         cluster, placement = launch.cluster, launch.placement
         training = [launch.maker.job(config) for config in pending if config.trains_here]
-        scoring = [launch.maker.job(config) for config in pending if not config.trains_here]
+        alone = [launch.maker.job(config) for config in pending if not config.trains_here]
         if on_train:
             from dcae_platform.engines.train import run_on_train
 
@@ -94,8 +94,8 @@ def _launch(study: Prepared, pending: list[RunConfig], monitor: Monitor, cache: 
                 source.ended(job)
         elif placement.workers == 1:
             # The short jobs go last, where they fill the slots that the last trainings leave idle.
-            scoring = training + scoring
+            alone = training + alone
         elif training:
             run_on_tune(monitor.following(JobList(training)), placement, cluster)
-        if scoring:
-            run_on_tune(monitor.following(JobList(scoring)), replace(placement, workers=1), cluster)
+        if alone:
+            run_on_tune(monitor.following(JobList(alone)), replace(placement, workers=1), cluster)
