@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import ray
 import torch
 from ray import train, tune
 from ray.air.integrations.mlflow import MLflowLoggerCallback
@@ -23,7 +24,6 @@ import plain
 from dcae_core.batch import Batch
 from dcae_core.config import RunConfig
 from dcae_platform.data import Data
-from dcae_platform.engines.cluster import connected
 
 
 def train_loop(given: dict[str, Any]) -> None:
@@ -66,7 +66,8 @@ def main(data_path: str, out: Path, trials: int, settings: dict[str, Any]) -> No
     out.mkdir()
     os.chdir(out)  # Where MLflow puts artifacts
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(plain.__file__).parent), *sys.path])
-    with connected() as cluster:  # Ours, since it stays on loopback. It starts no slower than ray.init().
+    # Not our embedded Ray: Ray Train waits for the API server, which that one lacks.
+    with ray.init():
         results = tune.Tuner(
             # A trial that held a core would leave none for its worker.
             tune.with_resources(
@@ -74,7 +75,7 @@ def main(data_path: str, out: Path, trials: int, settings: dict[str, Any]) -> No
             ),
             param_space={"config": tune.grid_search([run.config.model_dump_json() for run in runs])},
             tune_config=tune.TuneConfig(
-                max_concurrent_trials=cluster.nodes()[0].cpus,
+                max_concurrent_trials=int(ray.cluster_resources()["CPU"]),
                 trial_dirname_creator=lambda each: each.trial_id,
             ),
             run_config=tune.RunConfig(

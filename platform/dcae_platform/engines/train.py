@@ -1,15 +1,20 @@
 """One trial on Ray Train, with DDP where it has several workers."""
 
+import os
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import ray
 from ray import train
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _TorchBackend
+from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2.api import data_parallel_trainer
 from torch import distributed
 
 from dcae_core import hardware
@@ -34,7 +39,15 @@ def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
             raise
 
     def fit() -> None:
-        with tempfile.TemporaryDirectory(prefix="dcae-train-") as scratch:
+        # This watchdog asks the API server, which an embedded Ray lacks, and would hold up each end by 12 s.
+        unwatched = mock.patch.object(
+            data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback
+        )
+        with (
+            tempfile.TemporaryDirectory(prefix="dcae-train-") as scratch,
+            unwatched if cluster.embedded else nullcontext(),
+            mock.patch.dict(os.environ, RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5"),  # How soon it sees the end
+        ):
             TorchTrainer(
                 work,
                 torch_config=_OneHostConfig(folder=scratch) if cluster.embedded else TorchConfig(),
