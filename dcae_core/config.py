@@ -92,6 +92,7 @@ class RunConfig(Settings):
     evaluation: EvaluationConfig = EvaluationConfig()
     budget: Budget = BUDGETS["quick"]
     precision: Precision = "auto"
+    cuda_graphs: bool = False  # For a lone worker on a GPU, and a method that never branches on a tensor
     seed: int = Field(0, ge=0, lt=2**32)
     # A preset's changes for the budgets that are meant for a CPU. `with_budget` makes or drops them.
     for_cpu: tuple[tuple[str, Any], ...] = Field((), exclude=True)

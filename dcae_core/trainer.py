@@ -20,6 +20,7 @@ from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.losses import Objective
 from dcae_core.methods.base import Method
 from dcae_core.metrics import CurvePoint, mean_scores
+from dcae_core.replay import Replayed
 from dcae_core.workers import Workers
 
 
@@ -56,6 +57,9 @@ class Trainer:
         self.step = 0
         self.curve: list[CurvePoint] = []
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
+        self.replays = config.cuda_graphs and workers.device.type == "cuda" and workers.count == 1
+        self._frozen = False
+        self._replayed: Replayed | None = None
         self._train, self._validation, self._loaders = train, validation, loaders
         self._objective = Objective(self.method, config.loss)
         self._synchronised = workers.synchronised(self._objective)
@@ -125,16 +129,25 @@ class Trainer:
             np.random.default_rng([self.config.seed, self.step, self.workers.rank]).integers(2**62)
         )
 
-        self.method.train()
-        for norm in self._norms:
-            norm.train(self.step < settings.freeze_norms_at * steps)
-        with torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16):
-            terms, watched = self._synchronised(batch)
-        self._optimizer.zero_grad()
-        torch.stack(list(terms.values())).sum().backward()
-        torch.nn.utils.clip_grad_norm_(self.method.parameters(), settings.max_gradient_norm, foreach=True)
+        if (frozen := self.step >= settings.freeze_norms_at * steps) != self._frozen:
+            self._frozen, self._replayed = frozen, None
+        if self.replays and self._replayed is None:
+            self._replayed = Replayed(self._find_gradients)
+        values = (self._replayed or self._find_gradients)(batch)
         self._optimizer.step()
         self.step += 1
+        return values
+
+    def _find_gradients(self, batch: Batch) -> dict[str, Tensor]:
+        self.method.train()
+        for norm in self._norms:
+            norm.train(not self._frozen)
+        self._optimizer.zero_grad()
+        with torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16):
+            terms, watched = self._synchronised(batch)
+        torch.stack(list(terms.values())).sum().backward()
+        longest = self.config.optimizer.max_gradient_norm
+        torch.nn.utils.clip_grad_norm_(self.method.parameters(), longest, foreach=True)
         return {f"loss/{name}": term.detach() for name, term in terms.items()} | watched
 
     def _record_losses(self, recent: list[dict[str, Tensor]]) -> None:
