@@ -27,9 +27,16 @@ def main() -> None:
     parser.add_argument(
         "--budget", choices=["quick", "paper"], default="quick", help="Sizes train_* and load."
     )
+    parser.add_argument("--share", type=int, metavar="SEEDS", help="Only time a study's share in training.")
     given = parser.parse_args()
     data, ratios = Path(given.data or built_in()).resolve(), {}
+    if given.share:
+        print(
+            f"{studies.training_share(data, given.share):.0%} of the study's time goes into training steps."
+        )
+        return
     table = sys.stderr if given.json else sys.stdout
+    hardware.tune_process(1)
     print(f"On {hardware.describe(hardware.device(gpu=given.device == 'cuda'))}, with {data}\n", file=table)
     print("| Row | Plain | Ours | Ratio | Target | |\n|---|---|---|---|---|---|", file=table)
     for row in given.only or TARGETS:

@@ -77,7 +77,7 @@ def _work(row: str, ours: bool, data: Path, device: torch.device, budget: str) -
     work = {"train": _train, "infer": _infer, "load": _load, "score": _score}[kind](
         config, ours, data, device
     )
-    for _ in range(0 if kind == "score" else 2):
+    for _ in range(0 if kind == "score" else 4):
         work()
     return work
 
@@ -97,7 +97,13 @@ def _train(config: RunConfig, ours: bool, data: Path, device: torch.device) -> W
     frames = _frames(data, config, "truth")
     batch = TrainingBatches(frames, config, range(config.budget.batch_size))[0].to(device)
     if ours:
-        return functools.partial(Trainer(config, frames, frames, Workers(device)).take_step, batch)
+        trainer = Trainer(config, frames, frames, Workers(device))
+
+        def step() -> None:
+            trainer.step = 0  # Later ones may have frozen batch norms, which the plain form has not.
+            trainer.take_step(batch)
+
+        return step
     batch = replace(batch, image=None if batch.image is None else batch.image.contiguous())
     return functools.partial(plain.Training(config, device).step, batch)
 
@@ -142,7 +148,10 @@ def _remark(row: str, seconds: float, data: Path, device: str, budget: str) -> s
     bf16 = row.startswith("train") and hardware.uses_bf16("auto", torch.device(device))
     side = 8192 if device == "cuda" else 1024
     matrix = torch.rand(side, side, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
-    peak = 2 * side**3 / min(_timed(lambda: matrix @ matrix, device) for _ in range(2))
+    # Also as a convolution over 16 images, since that can be the quicker way to an fp32 product on a CPU.
+    maps, kernel = matrix.view(16, side // 128, 8, side).permute(0, 3, 1, 2), matrix[..., None, None]
+    products: list[Work] = [lambda: matrix @ matrix, lambda: torch.conv2d(maps, kernel)]
+    peak = 2 * side**3 / min(_timed(product, device) for product in products * 2)
     share = counter.get_total_flops() / seconds / peak
     return (
         f"{share:.0%} of the matrix-product rate of {peak / 1e9:,.0f} GFLOP/s in {'bf16' if bf16 else 'fp32'}"

@@ -26,10 +26,11 @@ FRAMES_PER_DRIVE = 500
 READS = 300
 
 
-def link_frames(source: Path, root: Path, count: int) -> None:
-    rows = open_data(source).rows("train").to_pylist()
+def link_frames(source: Path, root: Path, count: int, split: str = "train") -> None:
+    rows = open_data(source).rows(split).to_pylist()
     for index in range(count):
-        drive, row = f"2000_01_01_drive_{index // FRAMES_PER_DRIVE:04d}_sync", rows[index % len(rows)]
+        number = index // FRAMES_PER_DRIVE + (0 if split == "train" else 5000)
+        drive, row = f"2000_01_01_drive_{number:04d}_sync", rows[index % len(rows)]
         for role in ("sparse", "truth", "image"):
             path = (root / row[role].replace(row["drive"], drive)).with_stem(f"{index:010d}")
             path.parent.mkdir(parents=True, exist_ok=True)

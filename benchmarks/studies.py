@@ -27,6 +27,11 @@ def trial_overhead(data: Path) -> tuple[float, float, str]:
     return (many[0] - few[0]) / (2 * cores), (many[1] - few[1]) / (4 * _TRIALS * cores), ""
 
 
+def training_share(data: Path, seeds: int) -> float:
+    """Of a quick study's time: what it loses with a single step between validations."""
+    return 1 - _ours_s(data, seeds * _TRIALS, {"budget.steps": 5}) / _ours_s(data, seeds * _TRIALS, {})
+
+
 def _stock_s(data: Path, trials: int, settings: dict[str, Any]) -> float:
     return _timed(_HERE / "stock_study.py", data, "OUT", trials, json.dumps(settings))
 

@@ -2,7 +2,7 @@
 
     python sweeps/compare_methods.py --data KITTI --budget quick
 
-30 trials, or two hours of one CPU core. Under any budget but paper, the large networks are shrunk. Each
+33 trials, or two hours of one CPU core. Under any budget but paper, the large networks are shrunk. Each
 method is compared only with the first that has the same supervision.
 """
 
@@ -10,7 +10,7 @@ from dcae_core import presets
 from dcae_platform.plan import Published
 from dcae_platform.study import Ablation
 
-LEARNED = ["dcae", "dcae-paper", "ir", "s2d-self", "s2d", "nlspn", "cspn", "ir-supervised"]
+LEARNED = ["dcae-plus", "dcae", "dcae-paper", "ir", "s2d-self", "s2d", "nlspn", "cspn", "ir-supervised"]
 LEARNED += ["sparse-convs", "nconv"]
 PUBLISHED = {
     "NLSPN (ground truth)": (741.68, 199.59),

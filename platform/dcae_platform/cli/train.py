@@ -12,7 +12,7 @@ from dcae_platform.cli import shared
 
 def train(
     method: Annotated[
-        str | None, typer.Option(help="dcae (the default), s2d, nlspn, another, or your own.")
+        str | None, typer.Option(help="dcae (the default), dcae-plus, s2d, nlspn, another, or your own.")
     ] = None,
     config: Annotated[str | None, typer.Option(help="A search's winner.json, in place of --method.")] = None,
     plugin: shared.PluginOption = None,
