@@ -91,11 +91,12 @@ def test_a_short_run_merges_few_frames(streets):
     )
 
 
-def test_frames_without_poses_are_refused_from_a_few(own_streets):
+def test_frames_that_mostly_lack_poses_are_refused(own_streets):
     Data.open(own_streets).training(CONFIG, build_cache=False).probe()
-    for path in files_of(own_streets, "data"):
+    images = files_of(own_streets, "data")
+    for path in images[:4]:
         Image.new("RGB", (304, 88), "grey").save(path)
-    with pytest.raises(DataError, match=r"6 gave no pose.* such as dcae"):
+    with pytest.raises(DataError, match=r"4 gave no pose.* such as dcae"):
         Data.open(own_streets).training(CONFIG, build_cache=False).probe()
 
 

@@ -176,7 +176,7 @@ class Data:
         frames = Frames(
             self._train, "train", planes, among=~self._held_out, build_cache=build_cache, progress=progress
         )
-        return Posed(frames, self.shared_folder) if config.needs_poses else frames
+        return Posed(frames, self.shared_folder, merging=config.data.merges) if config.needs_poses else frames
 
     def validation(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         _, image = config.images

@@ -25,17 +25,22 @@ from dcae_storage.work import Progress, threaded
 _MOVED_M = 0.1  # Over less, the two images are alike at any depth.
 _BLOCK = 128  # Frames whose features are held at once
 _PROBED = 30
+_MERGING_SHARE = 1 / 3
 _ESTIMATOR = content_hash(Path(poses.__file__).read_bytes())[:8]
 
 
 class Posed(View):
-    """A clip that `store` has not put in `folder` is estimated frame by frame, with the same result."""
+    """A clip that `store` has not put in `folder` is estimated frame by frame, with the same result.
 
-    def __init__(self, frames: Frames, folder: Location | None) -> None:
+    `merging` says that a frame without a neighbour teaches nothing, so that many must have one.
+    """
+
+    def __init__(self, frames: Frames, folder: Location | None, *, merging: bool = False) -> None:
         super().__init__(frames)
         self.sparse_m, self.truth_m = frames.sparse_m, frames.truth_m
         self._clips, self._folder = clips_of(frames.rows), folder
         self._known: dict[str, Poses] = {}
+        self._least_share = _MERGING_SHARE if merging else 0
 
     def motion(self, index: int) -> Motion:
         clip = self._clips[bisect.bisect(self._clips, index, key=lambda clip: clip.start) - 1]
@@ -70,13 +75,14 @@ class Posed(View):
     def probe(self) -> None:
         """Refuse frames without poses, as `store` does, but from a few of them."""
         tried = spread(len(self), _PROBED).tolist()
-        if all(map(self._kind, tried)):
+        posed = itertools.accumulate(not self._kind(index) for index in tried)
+        if not any(count > self._least_share * len(tried) for count in posed):
             self._summary(tried)
 
     def _summary(self, indices: Sequence[int]) -> str:
         kinds = Counter(map(self._kind, indices))
         lacking = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if kind)
-        if not kinds[""]:
+        if kinds[""] <= self._least_share * len(indices):
             raise DataError(
                 f"This run needs consecutive frames of a moving camera. Of {len(indices):,} training frames, "
                 f"{lacking}. Add such drives. {WITHOUT_POSES}"
