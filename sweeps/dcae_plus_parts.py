@@ -2,7 +2,7 @@
 
     python sweeps/dcae_plus_parts.py --data KITTI --budget quick
 
-24 trials, or an hour of one CPU core.
+24 trials, or 25 minutes of one CPU core that has bf16.
 """
 
 from dcae_core import presets

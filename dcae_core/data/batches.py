@@ -7,14 +7,13 @@ from typing import cast
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from torch.utils.data import Dataset
 
 from dcae_core.batch import Batch, Neighbours
 from dcae_core.config import RunConfig
 from dcae_core.data import colours
 from dcae_core.data.crops import Crop
-from dcae_core.data.merging import merged_m
+from dcae_core.data.merging import MergedTargets
 from dcae_core.data.points import see_through
 from dcae_core.data.source import ALL, FrameSource, MovingFrames
 from dcae_core.layers.guidance import TYPICAL_GREY
@@ -22,8 +21,6 @@ from dcae_core.layers.stems import TYPICAL_M
 
 # Separate random streams, so that variants which differ in one of these share the others.
 _ORDER, _CROPS, _TURNS, _COLOURS, _NEIGHBOURS = range(5)
-
-_CROPS_PER_MERGE, _KEPT_MERGES = 32, 256  # A merged frame takes about 1 MB.
 
 Sample = dict[str, np.ndarray]
 
@@ -40,11 +37,8 @@ class TrainingBatches(Dataset[Batch]):
         self._smallest = np.min([frames.size(index) for index in range(len(frames))], axis=0)
         self._size = np.minimum(self._smallest, (config.budget.crop_height, config.budget.crop_width))
         self._epoch, self._order = -1, np.empty(0, int)
-        self._used, self._merged = np.arange(len(frames)), dict[int, csr_array]()
-        if config.data.merges:
-            # Finding poses and merging cost far more than a crop, so a short run revisits fewer frames.
-            most = max(config.budget.steps * config.budget.batch_size // _CROPS_PER_MERGE, 1)
-            self._used = np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int)
+        self._merged = MergedTargets(cast(MovingFrames, frames), config)
+        self._used = self._merged.frames_to_use() if config.data.merges else np.arange(len(frames))
 
     def __getitem__(self, step: int) -> Batch:
         budget = self._config.budget
@@ -116,7 +110,7 @@ class TrainingBatches(Dataset[Batch]):
         elif settings.target == "none":
             target_m = np.zeros_like(sparse_m)
         elif settings.merges:
-            target_m = crop.cut(partial(self._merged_m, index), size) / crop.scale
+            target_m = crop.cut(partial(self._merged.read, index), size) / crop.scale
         elif settings.drop_see_through:
             target_m = np.where(see_through(sparse_m), 0, sparse_m)
         if settings.drawn_points:
@@ -129,21 +123,6 @@ class TrainingBatches(Dataset[Batch]):
             sparse_m = sparse_m * ~hidden
             target_m = target_m * hidden if settings.target == "points" and not settings.merges else target_m
         return {"sparse_m": sparse_m, "target_m": target_m}
-
-    def _merged_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
-        if index not in self._merged:
-            settings = self._config.data
-            target_m = merged_m(
-                cast(MovingFrames, self._frames),
-                index,
-                settings.sweeps,
-                drop_disagreeing=settings.drop_disagreeing,
-                drop_see_through=settings.drop_see_through,
-            )
-            if len(self._merged) == _KEPT_MERGES:
-                return target_m[rows, columns]
-            self._merged[index] = csr_array(target_m)
-        return self._merged[index][rows, columns].toarray()
 
     def _image(self, index: int, crop: Crop) -> np.ndarray:
         kind = self._config.data.image

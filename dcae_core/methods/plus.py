@@ -15,6 +15,7 @@ from dcae_core.methods.fill import FillConfig
 
 _CONTEXT_STRIDE, _CONTEXT_WIDTHS = 4, (1, 1.5, 2)
 _SMALL_DIFFERENCE = 0.03  # Of log depth. Larger ones reach the network on a log scale.
+_DIFFERENCE_GAIN = 0.6
 # The most that the correction moves log depth. Unbounded, it runs away in large holes.
 _CORRECTION = 0.15
 
@@ -56,7 +57,7 @@ class Plus(Method):
         found = candidates.candidates(sparse_m, directed=self.config.directed_fills)
         # Differences from the first fill are small, and so keep their precision in bf16.
         base, others = found.codes[:, :1], found.codes[:, 1:] - found.codes[:, :1]
-        squashed = others.sign() * (1 + others.abs() / _SMALL_DIFFERENCE).log() * 0.6
+        squashed = others.sign() * (1 + others.abs() / _SMALL_DIFFERENCE).log() * _DIFFERENCE_GAIN
         maps = torch.cat([base, squashed, found.cues], dim=1)
         maps = self.first(maps.contiguous(memory_format=torch.channels_last))
         if self.context:

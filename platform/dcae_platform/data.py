@@ -34,7 +34,8 @@ _SELECTION_SHARE = 0.05
 
 def reading(config: RunConfig) -> Hashable:
     """Equal for runs that need the same of their data."""
-    return config.trains, config.trains_here, config.images, config.data.target, config.needs_poses
+    target = config.data.target, config.data.merges
+    return config.trains, config.trains_here, config.images, target, config.needs_poses
 
 
 @dataclass(frozen=True)
