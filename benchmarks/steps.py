@@ -73,7 +73,10 @@ def _work(row: str, ours: bool, data: Path, device: torch.device, budget: str) -
     if ours:
         hardware.tune_process(1)
     kind, _, name = row.partition("_")
-    config = presets.named(name or "dcae-paper").with_budget(budget)
+    preset = presets.named(name or "dcae-paper")
+    if device.type == "cpu" and (small := presets.small_name(preset)):
+        preset = presets.named(small)
+    config = preset.with_budget(budget)
     work = {"train": _train, "infer": _infer, "load": _load, "score": _score}[kind](
         config, ours, data, device
     )

@@ -1,6 +1,5 @@
 """Everything that decides a run's result. Where it runs (workers, GPUs) is not in here."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
@@ -94,8 +93,6 @@ class RunConfig(Settings):
     precision: Precision = "auto"
     cuda_graphs: bool = False  # For a lone worker on a GPU, and a method that never branches on a tensor
     seed: int = Field(0, ge=0, lt=2**32)
-    # A preset's changes for the budgets that are meant for a CPU. `with_budget` makes or drops them.
-    for_cpu: tuple[tuple[str, Any], ...] = Field((), exclude=True)
 
     @field_validator("method", mode="before")
     @classmethod
@@ -117,11 +114,6 @@ class RunConfig(Settings):
         if self.data.drawn_points and self.data.target != "truth":
             raise ValueError("data.drawn_points come from the ground truth, so they need data.target=truth")
         return self
-
-    def changed(self, changes: Mapping[str, Any]) -> Self:
-        """A setting that is changed keeps its value under every budget."""
-        left = tuple(pair for pair in self.for_cpu if not {pair[0], pair[0].split(".")[0]} & set(changes))
-        return super().changed(changes).model_copy(update={"for_cpu": left})
 
     @property
     def supervision(self) -> str:
@@ -173,8 +165,7 @@ class RunConfig(Settings):
     def with_budget(self, name: str) -> Self:
         if name not in BUDGETS:
             raise unknown("budget", name, BUDGETS)
-        sized = self if name == "paper" else self.changed(dict(self.for_cpu))
-        return sized.model_copy(update={"budget": BUDGETS[name], "for_cpu": ()})
+        return self.model_copy(update={"budget": BUDGETS[name]})
 
     def untrained(self) -> "RunConfig":
         """The same method and first weights, scored on the same frames."""

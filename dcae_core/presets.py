@@ -9,9 +9,10 @@ from dcae_core.methods import METHODS
 from dcae_core.methods.autoencoder import AutoEncoderConfig
 
 _SUPERVISED: dict[str, Any] = {"data.target": "truth"}
-_NARROW: dict[str, Any] = {"method.narrowing": 4, "method.resnet": 18, "optimizer.freeze_norms_at": 0.3}
+# A network whose name ends in -small trains in minutes on a CPU.
+_SMALL: dict[str, Any] = {"method.narrowing": 4, "method.resnet": 18, "optimizer.freeze_norms_at": 0.3}
 _S2D: dict[str, Any] = {"loss.depth_norm": 2, "data.colour_jitter": 0.1, "optimizer.learning_rate": 1e-5}
-_S2D_FOR_CPU = _NARROW | {"optimizer.learning_rate": 1e-3}
+_S2D_SMALL = _SMALL | {"optimizer.learning_rate": 1e-3}
 
 
 def dcae_paper() -> RunConfig:
@@ -52,40 +53,65 @@ def dcae_plus() -> RunConfig:
 
 
 def s2d() -> RunConfig:
-    """Sparse-to-Dense on ground truth. Its rate is for a million steps, and would not get far in 800."""
-    return _preset("s2d", _SUPERVISED | _S2D, _S2D_FOR_CPU)
+    """Sparse-to-Dense on ground truth, as published. Its learning rate is for a million steps."""
+    return _preset("s2d", _SUPERVISED | _S2D)
+
+
+def s2d_small() -> RunConfig:
+    return s2d().changed(_S2D_SMALL)
 
 
 def s2d_self() -> RunConfig:
-    """Self-supervised: the input points, a neighbouring frame's image, and smoothness.
+    """Self-supervised, as published: the input points, a neighbouring frame's image, and smoothness."""
+    return _preset("s2d", _S2D | {"loss.photometric_weight": 0.1, "loss.smoothness_weight": 0.1})
 
-    In a short run the squared error on the points drowns the two terms that teach what lies between them.
-    """
-    published = {"loss.photometric_weight": 0.1, "loss.smoothness_weight": 0.1}
+
+def s2d_self_small() -> RunConfig:
+    """In a short run, the squared error on the points drowns the terms that teach what lies between."""
     short = {"loss.depth_norm": 1, "loss.photometric_weight": 0.4, "loss.smoothness_weight": 1.5}
-    return _preset("s2d", _S2D | published, _S2D_FOR_CPU | short)
+    return s2d_self().changed(_S2D_SMALL | short)
 
 
 def nlspn() -> RunConfig:
     changes = {"loss.depth_norm": "1+2", "data.rotation_deg": 5, "data.zoom": 1.5, "data.colour_jitter": 0.4}
-    return _preset("nlspn", _SUPERVISED | changes, _NARROW)
+    return _preset("nlspn", _SUPERVISED | changes)
+
+
+def nlspn_small() -> RunConfig:
+    return nlspn().changed(_SMALL)
 
 
 def nlspn_nyu() -> RunConfig:
     return nlspn().changed({"data.drawn_points": 500})
 
 
+def nlspn_nyu_small() -> RunConfig:
+    return nlspn_nyu().changed(_SMALL)
+
+
 def cspn() -> RunConfig:
-    return _preset("cspn", _SUPERVISED | {"optimizer.weight_decay": 1e-4}, _NARROW)
+    return _preset("cspn", _SUPERVISED | {"optimizer.weight_decay": 1e-4})
+
+
+def cspn_small() -> RunConfig:
+    return cspn().changed(_SMALL)
 
 
 def ir() -> RunConfig:
-    """Label-free, as the auto-encoder paper retrained it to be its rival."""
-    return _preset("ir", {"loss.depth_norm": 2}, {"method.narrowing": 2})
+    """Unsupervised, as the auto-encoder paper retrained it to be its baseline."""
+    return _preset("ir", {"loss.depth_norm": 2})
+
+
+def ir_small() -> RunConfig:
+    return ir().changed({"method.narrowing": 2})
 
 
 def ir_supervised() -> RunConfig:
     return ir().changed(_SUPERVISED)
+
+
+def ir_supervised_small() -> RunConfig:
+    return ir_small().changed(_SUPERVISED)
 
 
 def sparse_convs() -> RunConfig:
@@ -100,30 +126,42 @@ def ip_basic_multiscale() -> RunConfig:
     return _preset("ip-basic", {"method.form": "multiscale", "method.blur": "bilateral"})
 
 
-def _preset(method: str, changes: dict[str, Any], for_cpu: dict[str, Any] | None = None) -> RunConfig:
-    config = RunConfig.parsed({"method": {"name": method}}).changed(changes)
-    return config.model_copy(update={"for_cpu": tuple((for_cpu or {}).items())})
+def _preset(method: str, changes: dict[str, Any]) -> RunConfig:
+    return RunConfig.parsed({"method": {"name": method}}).changed(changes)
 
 
 _PRESETS: dict[str, Callable[[], RunConfig]] = {
     "cspn": cspn,
+    "cspn-small": cspn_small,
     "dcae": dcae,
     "dcae-paper": dcae_paper,
     "dcae-plus": dcae_plus,
     "ip-basic-multiscale": ip_basic_multiscale,
     "ir": ir,
+    "ir-small": ir_small,
     "ir-supervised": ir_supervised,
+    "ir-supervised-small": ir_supervised_small,
     "nconv": nconv,
     "nlspn": nlspn,
+    "nlspn-small": nlspn_small,
     "nlspn-nyu": nlspn_nyu,
+    "nlspn-nyu-small": nlspn_nyu_small,
     "s2d": s2d,
+    "s2d-small": s2d_small,
     "s2d-self": s2d_self,
+    "s2d-self-small": s2d_self_small,
     "sparse-convs": sparse_convs,
 }
 
 
 def names() -> list[str]:
     return sorted({*_PRESETS, *METHODS})
+
+
+def small_name(config: RunConfig) -> str | None:
+    """The name of the small form of this preset, if it is a preset that has one."""
+    having = (name for name in _PRESETS if f"{name}-small" in _PRESETS)
+    return next((f"{name}-small" for name in having if named(name) == config), None)
 
 
 def named(name: str) -> RunConfig:

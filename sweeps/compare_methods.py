@@ -1,9 +1,9 @@
 """Which method is best for its supervision, and at what cost?
 
-    python sweeps/compare_methods.py --data KITTI --budget quick
+    python sweeps/compare_methods.py --data KITTI --budget quick --small
 
-33 trials, or two hours of one CPU core. Under any budget but paper, the large networks are shrunk. Each
-method is compared only with the first that has the same supervision.
+33 trials, or two hours of one CPU core. Without --small, the networks have their published size, and
+need a GPU. Each method is compared only with the first that has the same supervision.
 """
 
 from dcae_core import presets

@@ -1,6 +1,6 @@
 """What do NLSPN's neighbours, affinities, normalisation and confidence each add? (Its ablation table)
 
-    python sweeps/nlspn_propagation.py --data KITTI --budget quick
+    python sweeps/nlspn_propagation.py --data KITTI --budget quick --small
 
 39 trials, or 6 hours of one CPU core. Each variant is the whole method with its named parts changed. Only the
 first and last published rows are quoted: our copy of the table does not tell the others apart.

@@ -1,6 +1,6 @@
 """Which parts of Sparse-to-Dense's network matter? (Table 2 of its paper)
 
-    python sweeps/s2d_architecture.py --data KITTI --budget quick
+    python sweeps/s2d_architecture.py --data KITTI --budget quick --small
 
 57 trials, or 6 hours of one CPU core. The pretrained variant downloads weights, so it runs only if named:
 --variant "d" --variant "d, full width" --variant "d, full width, pretrained"
@@ -13,8 +13,9 @@ from dcae_platform.plan import Published
 from dcae_platform.study import Ablation
 
 REGULARISED = {"method.dropout": 0.2, "optimizer.weight_decay": 1e-4}
-DEPTH = {"method.input": "d", "method.width": 32}
-IMAGE = {"method.depth_share": 0.25} | REGULARISED
+RESNET_34: dict[str, Any] = {"method.resnet": 34}  # With --small too, since ResNet-18 is a variant
+DEPTH = RESNET_34 | {"method.input": "d", "method.width": 32}
+IMAGE = RESNET_34 | {"method.depth_share": 0.25} | REGULARISED
 PRETRAINED = {"method.width": 64, "method.pretrained": "timm/resnet34.a1_in1k"}
 
 # Each variant's changes, and its published RMSE
@@ -44,7 +45,7 @@ ROWS: dict[str, tuple[dict[str, Any], float]] = {
 study = Ablation(
     name="s2d_architecture",
     question="Which parts of Sparse-to-Dense's network matter?",
-    base=presets.s2d().changed({"method.resnet": 34}),  # On a CPU too, since ResNet-18 is a variant
+    base=presets.s2d(),
     variants={name: changes for name, (changes, _) in ROWS.items()},
     sections="inputs",
     on_request=["d, full width, pretrained"],

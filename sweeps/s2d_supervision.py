@@ -1,6 +1,6 @@
 """How near to ground truth does self-supervision bring Sparse-to-Dense? (Table 3 of its paper)
 
-    python sweeps/s2d_supervision.py --data KITTI --budget quick
+    python sweeps/s2d_supervision.py --data KITTI --budget quick --small
 
 15 trials, or 90 minutes of one CPU core. The last two variants are controls without a second frame, which
 the paper lacks.

@@ -13,6 +13,7 @@ import psutil
 import pyarrow.parquet as pq
 import torch
 
+from dcae_core import presets
 from dcae_core.batch import Batch
 from dcae_platform.tracking.store import tracking_uri
 
@@ -97,3 +98,12 @@ def batch_of(height=48, width=64, density=0.08, colours=1):
     sparse_m = slope_m * (torch.rand(slope_m.shape, generator=generator) < density)
     image = torch.randint(256, (2, colours, height, width), generator=generator, dtype=torch.uint8)
     return Batch(sparse_m, sparse_m, image, torch.ones(2, 4))
+
+
+def small(name):
+    """The preset at the smoke budget, with its small network if it has one."""
+    return presets.named(f"{name}-small" if f"{name}-small" in presets.names() else name).with_budget("smoke")
+
+
+# One name for each method, since a small network is its full one with fewer channels and layers
+METHODS = [name for name in presets.names() if not name.endswith("-small")]

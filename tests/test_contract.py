@@ -17,14 +17,10 @@ from dcae_core.losses import Objective
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data import Data
-from support import CPU, batch_of, files_of
+from support import CPU, METHODS, batch_of, files_of, small
 
-NAMES = presets.names()
+NAMES = METHODS
 LEARNED = [name for name in NAMES if presets.named(name).method.learned]
-
-
-def small(name):
-    return presets.named(name).with_budget("smoke")
 
 
 def batch_for(config, *size, **options):

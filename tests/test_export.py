@@ -13,9 +13,9 @@ from dcae_core.errors import UsageError
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.serving.export import to_onnx
-from support import CPU, batch_of
+from support import CPU, METHODS, batch_of, small
 
-LEARNED = [(name, {}) for name in presets.names() if presets.named(name).method.learned]
+LEARNED = [(name, {}) for name in METHODS if presets.named(name).method.learned]
 LEARNED += [
     ("dcae-paper", {"method.latent.stride": 16, "method.latent.content": "image"}),
     ("s2d", {"method.input": "rgb", "method.down_sample": True}),
@@ -25,11 +25,7 @@ LEARNED += [
 
 @pytest.mark.parametrize(("name", "changes"), LEARNED)
 def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
-    config = (
-        presets.named(name)
-        .with_budget("smoke")
-        .changed(changes | {"loss.photometric_weight": 0, "data.sweeps": 0})
-    )
+    config = small(name).changed(changes | {"loss.photometric_weight": 0, "data.sweeps": 0})
     colours = 3 if "rgb" in config.images else 1
     trainer = Trainer(config, None, None, Workers(CPU))
     trainer.take_step(batch_of(colours=colours))  # Some layers start at 0, and would hide what follows them.

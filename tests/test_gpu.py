@@ -11,16 +11,16 @@ from dcae_core.evaluator import complete
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data import Data
-from support import CPU
+from support import CPU, METHODS, small
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="No GPU")
 
 GPU = torch.device("cuda")
-LEARNED = [name for name in presets.names() if presets.named(name).method.learned]
+LEARNED = [name for name in METHODS if presets.named(name).method.learned]
 
 
 def trainer_for(root, name, loaders=0, **changes):
-    config = presets.named(name).with_budget("smoke")
+    config = small(name)
     config = config.changed({"budget.steps": 12, "budget.validations": 2, "precision": "fp32"} | changes)
     data = Data.open(root)
     frames = [split(config, build_cache=True) for split in (data.training, data.validation)]

@@ -25,7 +25,7 @@ from dcae_storage.errors import DataError
 from dcae_storage.work import SILENT
 from support import CPU, files_of
 
-CONFIG = presets.s2d_self().with_budget("smoke")
+CONFIG = presets.s2d_self_small().with_budget("smoke")
 
 
 def posed(root):

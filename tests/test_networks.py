@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from dcae_core import methods, presets
 from dcae_core.checkpoint import Checkpoint
+from dcae_core.config import BUDGETS
 from dcae_core.errors import UsageError
 from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import initial_method
@@ -46,14 +47,21 @@ def test_published_sizes(name, changes, count):
         assert methods.build(configured(name, **changes).method).parameter_count() == count
 
 
-def test_cpu_budgets_narrow_a_preset_but_never_undo_a_choice():
-    def sized(config, budget):
-        config = config.with_budget(budget)
-        return config.method.narrowing, config.optimizer.learning_rate
+@pytest.mark.parametrize("name", presets.names())
+def test_a_budget_changes_nothing_but_the_budget(name):
+    preset = presets.named(name)
+    for budget in BUDGETS:
+        assert preset.with_budget(budget) == preset.changed({"budget": BUDGETS[budget]})
 
-    assert (sized(presets.s2d(), "paper"), sized(presets.s2d_self(), "quick")) == ((1, 1e-5), (4, 1e-3))
-    assert sized(configured("s2d", narrowing=1), "quick") == (1, 1e-3)
-    assert presets.s2d().changed({"method": presets.dcae().method}).with_budget("quick").method.width == 32
+
+def test_small_networks_have_names_of_their_own():
+    with torch.device("meta"):
+        sizes = [
+            methods.build(presets.named(name).with_budget("quick").method).parameter_count()
+            for name in ("nlspn", "nlspn-small")
+        ]
+    assert sizes == [26_231_779, 1_013_987]
+    assert presets.named("s2d-self").with_budget("quick").loss.depth_norm == 2
 
 
 @pytest.mark.parametrize(("mode", "colours", "reads"), [("d", 1, "d"), ("g", 1, "i"), ("rgbd", 3, "di")])

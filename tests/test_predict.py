@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 from typer.testing import CliRunner
 
-from dcae_core import presets
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.trainer import initial_method
@@ -21,7 +20,7 @@ from dcae_platform.cli import app
 from dcae_platform.serving import submission
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
-from support import CPU, run
+from support import CPU, run, small
 
 
 def dcae(*arguments):
@@ -30,7 +29,7 @@ def dcae(*arguments):
 
 
 def saved(folder, name):
-    config = presets.named(name).with_budget("smoke")
+    config = small(name)
     path = folder / f"{name}.safetensors"
     path.write_bytes(Checkpoint(config, initial_method(config, CPU).state_dict(), {}, {}).to_bytes())
     return path

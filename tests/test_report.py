@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from dcae_core.metrics import CurvePoint, FrameScores, score_frame
+from dcae_platform.data_label import DataLabel
 from dcae_platform.dataframes import load_summary, load_trials
-from dcae_platform.plan import Cell, DataLabel, Plan, Published
+from dcae_platform.plan import Cell, Plan, Published
 from dcae_platform.report.files import write_reports
 from dcae_platform.report.summary import factor_effects, summarise
 from dcae_platform.report.terminal import print_tables

@@ -20,7 +20,7 @@ from dcae_core.workers import Workers
 from dcae_platform.data import Data
 from dcae_platform.study import Ablation
 from dcae_storage.errors import DataError
-from support import CPU, SWEEP, files_of, rows_of, run
+from support import CPU, SWEEP, files_of, rows_of, run, small
 
 KINDS = {
     "ground truth": {"data.target": "truth"},
@@ -39,7 +39,7 @@ def first_batch(data, config):
 def test_any_network_takes_any_supervision(name, streets):
     data, gradients = Data.open(streets), set()
     for kind, changes in KINDS.items():
-        config = presets.named(name).with_budget("smoke").changed(PLAIN | changes)
+        config = small(name).changed(PLAIN | changes)
         if kind == "input points" and config.method.copies_points:
             with pytest.raises(UsageError, match="cannot learn from them"):
                 Ablation("copying", config, {"all": {}}).expand(1)
@@ -80,7 +80,7 @@ def test_a_supervised_run_leaves_out_frames_without_truth_and_says_so(own_street
 
 
 def test_batch_norms_keep_their_statistics_once_frozen(streets):
-    config = presets.s2d().with_budget("smoke").changed({"optimizer.freeze_norms_at": 0.5})
+    config = presets.s2d_small().with_budget("smoke").changed({"optimizer.freeze_norms_at": 0.5})
     trainer, batch = Trainer(config, None, None, Workers(CPU)), first_batch(Data.open(streets), config)
     means = []
     for _ in range(4):
@@ -120,7 +120,7 @@ def test_set_reaches_each_preset_that_has_the_setting():
     }
     assert {config.seed for config in configs.values()} == {4} and configs[
         "s2d"
-    ].optimizer.learning_rate == 1e-3
+    ].optimizer.learning_rate == 1e-5
     with pytest.raises(UsageError, match="Unknown setting"):
         study.configured("quick", {"method.narowing": 8})
 
@@ -135,18 +135,18 @@ def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path):
     files_of(own_streets, "groundtruth")[0].unlink()
     names = ["dcae-paper", "ir", "s2d-self", "nconv", "sparse-convs"]
     flags = [flag for name in names for flag in ("--variant", name)]
-    flags += ["--data", own_streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 2]
+    flags += ["--data", own_streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 2, "--small"]
     done = run(sys.executable, SWEEP.with_stem("compare_methods"), *flags)
     assert "5 of 6 training frames" in done.stderr and "posed neighbour for 6 of 6" in done.stderr
     assert len(list(tmp_path.glob("manifests/poses/*.parquet"))) == 2
     rows = {row["variant"]: row for row in rows_of(tmp_path, "compare_methods")}
-    assert (rows["s2d-self"]["supervision"], rows["s2d-self"]["inputs"]) == (
+    assert (rows["s2d-self-small"]["supervision"], rows["s2d-self-small"]["inputs"]) == (
         "input points + photometric",
         "grey + depth",
     )
 
     table = pd.read_csv(tmp_path / "compare_methods/table.csv").set_index("variant")
-    assert table["baseline"].dropna().to_dict() == {"ir": "dcae-paper", "nconv": "sparse-convs"}
+    assert table["baseline"].dropna().to_dict() == {"ir-small": "dcae-paper", "nconv": "sparse-convs"}
     assert table.loc["nconv", "parameters"] == 481 and (table["latency_ms"] > 0).all()
     page = (tmp_path / "compare_methods/report.html").read_text()
     assert "published only" in page and "Trained on ground truth: sparse-convs, nconv" in page
@@ -162,10 +162,21 @@ def test_two_workers_share_their_batch_norms_and_pretrained_weights(streets, tmp
         "budget.steps": 2,
     }
     flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
-    flags += ["--method", "s2d-self", "--data", streets, "--out", "out", "--budget", "smoke", "--workers", 2]
+    flags += [
+        "--method",
+        "s2d-self-small",
+        "--data",
+        streets,
+        "--out",
+        "out",
+        "--budget",
+        "smoke",
+        "--workers",
+        2,
+    ]
     assert json.loads(run("dcae", "train", *flags, "--json", cwd=tmp_path).stdout)["frames"] == 3
 
-    config = presets.s2d_self().with_budget("smoke")
+    config = presets.s2d_self_small().with_budget("smoke")
     config = config.changed(changes | {"method.pretrained": str(tmp_path / "resnet.safetensors")})
     data = Data.open(streets)
     alone = Trainer(

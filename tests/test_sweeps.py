@@ -25,7 +25,10 @@ def sweep(name, out, *flags):
 def test_every_variant_trains_to_weights_of_its_own(name, streets):
     small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0}
     small |= {"method.width": 4} if STUDIES[name].base.method.name == "autoencoder" else {}
-    study, data, seen = STUDIES[name].configured("smoke", small), Data.open(streets), set()
+    study = STUDIES[name]
+    if "--small" in SWEEP.with_stem(name).read_text():
+        study = study.with_small_networks()
+    study, data, seen = study.configured("smoke", small), Data.open(streets), set()
     configs = {run.config.training() for run in study.expand(1) if not run.reference}
     for config in configs:
         frames = data.training(config, build_cache=True)

@@ -11,13 +11,13 @@ from dcae_core.metrics import mean_scores
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data import Data
-from support import files_of
+from support import files_of, small
 
 ALONE = Workers(torch.device("cpu"))
 
 
 def trainer_for(root, name="dcae", cache=True, loaders=0, **changes):
-    config = presets.named(name).with_budget("smoke")
+    config = small(name)
     config = config.changed({"budget.steps": 6} | ({"method.width": 8} if "dcae" in name else {}))
     config = config.changed(changes)
     data = Data.open(root)

@@ -12,8 +12,8 @@ from dcae_core.config import EvaluationConfig, RunConfig
 from dcae_core.data.source import FrameSource
 from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import unknown
+from dcae_platform.data_label import HELD_OUT, VAL_POINTS, DataLabel
 from dcae_platform.motion import Posed
-from dcae_platform.plan import HELD_OUT, VAL_POINTS, DataLabel
 from dcae_platform.requirements import require
 from dcae_storage import checks, index, scenes
 from dcae_storage.bucket import Location
@@ -161,6 +161,16 @@ class Data:
 
     def drives(self, split: str) -> list[str]:
         return sorted(set(self.manifest.rows(split)["drive"].to_pylist()))
+
+    def notes(self, config: RunConfig) -> dict[str, Any]:
+        """What a checkpoint records of its training data, so that it is never scored on that."""
+        return {"data": self.label(config).model_dump(), "drives": self.drives("train")}
+
+    @cached_property
+    def largest_crop(self) -> tuple[int, int] | None:
+        """The height and width that fit every training frame. None if there are no such frames."""
+        rows = self._train.rows("train")
+        return (int(np.min(rows["height"])), int(np.min(rows["width"]))) if len(rows) else None
 
     def require(self, config: RunConfig) -> None:
         """Refuse a run that would stop for lack of a file."""

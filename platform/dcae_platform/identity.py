@@ -15,7 +15,7 @@ import dcae_storage
 from dcae_core import imagenet
 from dcae_core.config import RunConfig
 from dcae_platform import plugins
-from dcae_platform.plan import DataLabel
+from dcae_platform.data_label import DataLabel
 
 # All our code, for wherever it has to travel.
 PACKAGE_FOLDERS = [package.__path__[0] for package in (dcae_core, dcae_platform, dcae_storage)]

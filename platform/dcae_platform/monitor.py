@@ -13,8 +13,9 @@ from queue import SimpleQueue
 
 from dcae_core.config import RunConfig
 from dcae_platform.console import Bar, duration, say
+from dcae_platform.data_label import DataLabel
 from dcae_platform.job import Job, JobSource
-from dcae_platform.plan import Cell, DataLabel, Plan
+from dcae_platform.plan import Cell, Plan
 from dcae_platform.report.columns import rmse_column
 from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker

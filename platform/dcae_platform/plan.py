@@ -1,52 +1,15 @@
 """A study, expanded: which trial fills which cell of its table."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
+from dcae_platform.data_label import DataLabel
 from dcae_platform.records import Record
 from dcae_platform.trial import TrialFolder, TrialResult
 from dcae_storage.bucket import Location
 
 FILE_NAME = "plan.json"
-# The split that a search is scored on: points taken out of the input, in frames taken out of training.
-HELD_OUT = "held_out_points"
-# The same in the validation frames, for data that has no ground truth.
-VAL_POINTS = "held_out_points_of_val"
-
-
-class DataLabel(BaseModel, frozen=True):
-    kind: Literal["synthetic", "KITTI sample", "KITTI", "NYUv2 sample", "NYUv2", "own"]
-    digest: str
-    split: str
-    train_frames: int
-    scored_frames: int
-    indoor: bool = False  # Scored by NYUv2's protocol, and shown in metres
-    synthetic_training: bool = False  # Real frames are scored, but there were none to train on.
-
-    @property
-    def is_benchmark(self) -> bool:
-        return self.kind in ("KITTI", "NYUv2")
-
-    @property
-    def label_free(self) -> bool:
-        return self.split in (HELD_OUT, VAL_POINTS)
-
-    @property
-    def name(self) -> str:
-        return f"{self.kind}, synthetic training" if self.synthetic_training else self.kind
-
-    def columns(self) -> dict[str, Any]:
-        """What stands beside a score wherever a program reads it."""
-        synthetic = self.kind == "synthetic"
-        return {"data": self.name, "synthetic": synthetic, "data_digest": self.digest, "split": self.split}
-
-    def __str__(self) -> str:
-        training = f"{self.train_frames:,} {'synthetic ' * self.synthetic_training}training frames"
-        if self.label_free:
-            return f"{self.kind} data: {training}, held-out points of {self.scored_frames:,} others scored"
-        frames = "228x304 crops" if self.indoor else "whole frames"
-        return f"{self.kind} data: {training}, {self.scored_frames:,} {frames} of {self.split} scored"
 
 
 def short_key(key: str) -> str:
@@ -111,6 +74,7 @@ class Plan(Record):
     published: Published | None
     cells: list[Cell]
     changes: dict[str, Any] = Field(default_factory=dict)  # From the command line
+    small: bool = False  # Whether --small replaced its networks
     axes: list[str] = Field(default_factory=list)  # Numeric settings to plot the error over
     remarks: list[str] = Field(default_factory=list)  # On the data that was trained on
     search: SearchOutcome | None = None
@@ -136,7 +100,8 @@ class Plan(Record):
     def conditions(self) -> str:
         """All that a table which is copied out has to carry."""
         changed = ", ".join(f"{key}={value}" for key, value in self.changes.items())
-        return f"{self.data}. Budget {self.budget}." + f" Set: {changed}." * bool(changed)
+        text = f"{self.data}. Budget {self.budget}." + " Small networks." * self.small
+        return text + f" Set: {changed}." * bool(changed)
 
     @property
     def rerun_name(self) -> str:

@@ -102,6 +102,7 @@ def prepare(
         published=study.published,
         cells=cells,
         changes=dict(study.changes),
+        small=study.small,
         axes=study.axes,
         remarks=check_runs(configs.values(), data, request),
     )

@@ -95,6 +95,7 @@ class Ablation(Study):
     sections: Literal["supervision", "inputs"] | None = None
     references: Sequence[str] = ("ip-basic", "ip-basic-multiscale")  # Methods that need no training
     on_request: Collection[str] = ()  # Variants that run only when `only` names them
+    small: bool = False  # Whether `with_small_networks` has made it
 
     @property
     def grids(self) -> list[Grid]:
@@ -126,6 +127,36 @@ class Ablation(Study):
                 raise unknown("variant", name, self.variants)
         kept = {name: variant for name, variant in self.variants.items() if name in (*names, self.baseline)}
         return replace(self, variants=kept, on_request=())
+
+    def with_small_networks(self) -> "Ablation":
+        """Each preset that has a small form is replaced by it, and a variant named after one is renamed."""
+
+        def small(config: RunConfig) -> RunConfig:
+            return presets.named(name) if (name := presets.small_name(config)) else config
+
+        def renamed(name: str) -> str:
+            variant = self.variants.get(name)
+            config = variant if isinstance(variant, RunConfig) else self.base
+            return f"{name}-small" if presets.small_name(config) == f"{name}-small" else name
+
+        variants = {
+            name: small(variant) if isinstance(variant, RunConfig) else variant
+            for name, variant in self.variants.items()
+        }
+        if (small(self.base), variants) == (self.base, self.variants):
+            raise UsageError(f"No preset in {self.name} has a small form. Leave out --small.")
+        return replace(
+            self,
+            base=small(self.base),
+            variants={renamed(name): variant for name, variant in variants.items()},
+            baseline=self.baseline and renamed(self.baseline),
+            on_request=[renamed(name) for name in self.on_request],
+            small=True,
+        )
+
+    def variant_named(self, name: str) -> str:
+        """A small network's variant also answers to the name that it has in the study's file."""
+        return f"{name}-small" if self.small and name not in self.variants else name
 
     @property
     def axes(self) -> list[str]:

@@ -71,7 +71,7 @@ def _run(job: Job, workers: Workers, cpus: int, pretrained: Path | None) -> None
         prediction, latency_ms = timed_prediction(method, validation, device)
         write_pictures(job.folder.pictures, validation, 0, prediction, indoor=label.indoor)
         if trainer:
-            notes = {"data": label.model_dump(), "drives": data.drives("train")}
+            notes = data.notes(config)
             atomic.write(job.folder.model, Checkpoint(config, method.state_dict(), notes, {}).to_bytes())
     job.folder.finish(
         TrialResult(

@@ -64,6 +64,10 @@ def sweep_main(study: "Study") -> None:
             list[str] | None,
             typer.Option("--variant", hidden=searches, help="Run only this variant. May be repeated."),
         ] = None,
+        small: Annotated[
+            bool,
+            typer.Option("--small", hidden=searches, help="Take each network's -small form, for a CPU."),
+        ] = False,
         settings: shared.SetOption = None,
         workers: shared.WorkersOption = 1,
         gpus: shared.GpusOption = None,
@@ -85,7 +89,7 @@ def sweep_main(study: "Study") -> None:
 
         budget, changes = budget or shared.default_budget(data), shared.parse_changes(settings)
         where = (data, resolve_out(out), Request(workers, cpus, gpus, parallel, wait))
-        if isinstance(study, Search) and not (baseline or variants):
+        if isinstance(study, Search) and not (baseline or variants or small):
             search = prepare_search(
                 study.configured(budget, changes), budget, trials or 20, seeds, latency, *where
             )
@@ -95,10 +99,13 @@ def sweep_main(study: "Study") -> None:
             return endings.conclude_search(*run_search(search, cache=cache))
         if not isinstance(study, Ablation) or trials or latency:
             raise UsageError(
-                "--trials and --latency are for a search, and --baseline and --variant for an ablation."
+                "--trials and --latency are for a search; --baseline, --variant and --small for an ablation."
             )
-        configured = replace(study.configured(budget, changes), baseline=baseline or study.baseline)
-        configured = configured.only(variants) if variants else configured
+        sized = study.with_small_networks() if small else study
+        configured = sized.configured(budget, changes)
+        if baseline:
+            configured = replace(configured, baseline=sized.variant_named(baseline))
+        configured = configured.only(list(map(sized.variant_named, variants))) if variants else configured
         for key in changes:
             if keeping := [
                 name
