@@ -1,10 +1,12 @@
 """Checkpoints as safetensors: plain tensors and a JSON header, so loading one never runs code."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -33,7 +35,7 @@ class Checkpoint:
             "notes": self.notes,
         }
         packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        return save(packed, {"dcae": json.dumps(header)})
+        return save(packed, {"dcae": json.dumps(header | {"sha256": _checksum(packed)})})
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -48,12 +50,17 @@ class Checkpoint:
             ) from error
         if version != FORMAT_VERSION:
             raise UsageError(f"{path} is a version {version} checkpoint. Upgrade dcae to read it.")
+        parsed = RunConfig.parsed(config)
+        if _checksum(tensors) != header["sha256"] if "sha256" in header else _is_zeroed(parsed, tensors):
+            raise UsageError(
+                f"{path} is damaged: its weights are not those that were written. Copy it again."
+            )
         weights = {
             name.removeprefix(_WEIGHTS): tensors.pop(name)
             for name in list(tensors)
             if name.startswith(_WEIGHTS)
         }
-        return cls(RunConfig.parsed(config), weights, notes, tensors)
+        return cls(parsed, weights, notes, tensors)
 
     def method(self, part: MethodConfig | None = None) -> Method:
         """The trained method, or another that needs only some of its weights."""
@@ -64,3 +71,18 @@ class Checkpoint:
         except RuntimeError as error:
             raise UsageError("The checkpoint's weights do not fit its config. Train it again.") from error
         return method.eval()
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _is_zeroed(config: RunConfig, tensors: dict[str, Tensor]) -> bool:
+    """For a file without a checksum. No built-in network has a tenth of its kernels' weights at exactly 0."""
+    kernels = [value for name, value in tensors.items() if name.startswith(_WEIGHTS) and value.ndim > 1]
+    zeros = sum(int((value == 0).sum()) for value in kernels)
+    return config.method.name in methods.BUILT_IN and 10 * zeros > sum(value.numel() for value in kernels)

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import support
 from dcae_storage.scenes import Streets, write_streets
+from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import SAMPLE
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)

@@ -39,6 +39,7 @@ def command_of(name, data, folder, *flags, steps=STEPS, pause_s=PAUSE_S, out=Non
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "log").touch()
     settings = {"budget.steps": steps, "method.pause_s": pause_s, "method.log": folder / "log"}
+    settings |= {"precision": "fp32"}  # Which spares asking the nodes
     flags += tuple(part for key, value in settings.items() for part in ("--set", f"{key}={value}"))
     flags += ("--out", out or folder / "out", "--budget", "smoke", *(["--data", data] if data else []))
     return [str(part) for part in (sys.executable, METRONOME, name, *flags)]

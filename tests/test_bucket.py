@@ -1,5 +1,6 @@
 """s3:// for data and results, against a real S3 server on loopback."""
 
+import itertools
 import json
 import os
 import shutil
@@ -13,10 +14,13 @@ from pyarrow import fs
 
 from cluster import Cluster, can_isolate
 from dcae_platform.dataframes import load_trials
+from dcae_platform.runner import run_study
+from dcae_platform.tracking import store
 from dcae_storage import atomic, index, locks
 from dcae_storage.bucket import location
 from dcae_storage.errors import DataError
 from faults import MOST_LOST, command_of, logged, most_lost
+from studies import dcae, planned, tabled, trained
 from support import files_of, free_port, kill_tree, refusal, run, wait_for
 
 KEY, SECRET = "key-of-the-tests", "secret-of-the-tests"
@@ -124,6 +128,49 @@ def test_a_lease_has_one_holder_and_outlives_none(bucket, monkeypatch):
     with locks.locked(lock, wait=False), pytest.raises(locks.Held):
         assert locks.is_held(lock)
         locks.locked(lock, wait=False).__enter__()
+
+
+def test_a_holder_whose_lease_was_taken_is_told_and_leaves_it(bucket, monkeypatch):
+    monkeypatch.setattr(locks, "RENEWAL_S", 0.1)
+    with locks.locked(bucket / "taken", wait=False) as lease:
+        lease.check()
+        while lease.mark.exists():  # As a contender does that finds it expired
+            lease.mark.unlink()
+            time.sleep(0.3)
+        time.sleep(0.3)
+        with pytest.raises(locks.Lost):
+            lease.check()
+
+
+def test_a_record_that_is_being_replaced_is_read_whole(bucket):
+    contents, path, done = [b"1" * 100, b"2" * 50_000], bucket / "progress.json", threading.Event()
+    atomic.write(path, contents[0])
+
+    def replace():
+        for content in itertools.cycle(contents):
+            atomic.write(path, content)
+            if done.wait(0.02):
+                return
+
+    (writer := threading.Thread(target=replace)).start()
+    try:
+        assert {path.read_bytes() for _ in range(400)} == set(contents)
+    finally:
+        done.set()
+        writer.join()
+
+
+def test_mlflow_keeps_artifacts_in_a_bucket(bucket, streets, tmp_path):
+    store.connect(tmp_path).create_experiment("own", "s3://lab/artifacts")
+    run_study(trained(planned(streets, tmp_path)))
+    assert sum(name.endswith("model.safetensors") for name in (bucket / "artifacts").listing) == 2
+
+
+def test_a_study_in_a_bucket_can_be_deleted(bucket, streets):
+    out = tabled(planned(streets, bucket / "doomed")).out
+    assert "2 complete" in dcae("status", "--out", out)
+    dcae("delete", "own", "--out", out, "--yes")
+    assert not [name for name in location(str(out)).listing if name.startswith(("trials/", "own/"))]
 
 
 @pytest.mark.skipif(not can_isolate(), reason="Nodes need mount namespaces")

@@ -33,9 +33,9 @@ def work(job, placement):
     while len(list(job.folder.path.parent.glob("*/card"))) < 4:
         assert time.monotonic() < deadline
         time.sleep(0.1)
-    job.folder.finish(TrialResult(state="complete", config="{}"))
+    return job.folder.finish(TrialResult(state="complete", config="{}"))
 
-jobs = [Job("{}", None, TrialFolder(Path(sys.argv[1], str(n))), None, "", False) for n in range(4)]
+jobs = [Job("{}", None, TrialFolder(Path(sys.argv[1], str(n))), None, None, False) for n in range(4)]
 with connected() as cluster:
     run_on_tune(JobList(jobs), place(Request(gpus=0.5), cluster.nodes(), 4), cluster, work)
 print(json.dumps([[job.folder.result().state, (job.folder.path / "card").read_text()] for job in jobs]))
@@ -79,9 +79,22 @@ def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, street
     method, sweep = examples("own-method.md")
     (mine / "blend.py").write_text(method)
     # The file is gone before any job starts, so what the workers run can only have come with the job.
-    vanish = "import os, dcae_platform.plugins as p; p.of('blend'); os.rename('blend.py', 'moved.py')\n"
+    vanish = (
+        "import os, dcae_platform.plugins as p; p.of_method('blend'); os.rename('blend.py', 'moved.py')\n"
+    )
     (mine / "blends.py").write_text(sweep.replace("if __name__", vanish + "if __name__"))
-    flags = ("--data", streets, "--out", tmp_path / "out", "--budget", "smoke", "--seeds", 1)
+    flags = (
+        "--data",
+        streets,
+        "--out",
+        tmp_path / "out",
+        "--budget",
+        "smoke",
+        "--seeds",
+        1,
+        "--set",
+        "precision=fp32",
+    )
     assert (
         "Running on the Ray cluster"
         in run("dcae", "sweep", "blends.py", *flags, env=cluster.environment, cwd=mine).stderr
@@ -89,9 +102,19 @@ def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, street
     rows = rows_of(tmp_path / "out", "blends")
     assert [row["parameters"] for row in rows[1:]] == [25, 81]
 
-    evaluate = ("dcae", "evaluate", "--model", rows[2]["checkpoint"], "--data", streets, "--json")
+    evaluate = (
+        "dcae",
+        "evaluate",
+        "--model",
+        tmp_path / "out" / rows[2]["checkpoint"],
+        "--data",
+        streets,
+        "--json",
+    )
     assert "--plugin" in refusal(*evaluate)
-    scores = json.loads(run(*evaluate, "--plugin", mine / "moved.py").stdout)
+    scores = json.loads(
+        run(*evaluate, "--plugin", tmp_path / "out/trials" / rows[2]["trial_id"] / "plugin/blend.py").stdout
+    )
     assert scores["rmse_mm"] == pytest.approx(rows[2]["rmse_mm"], rel=1e-5)
 
 

@@ -1,5 +1,6 @@
 """Away from a checkout."""
 
+import os
 import sys
 import zipfile
 
@@ -26,3 +27,15 @@ def test_the_wheel_carries_sweeps_and_templates(streets, tmp_path):
         sys.executable, "-c", program, "sweep", NAME, "--data", streets, "--dry-run", cwd=tmp_path / "site"
     )
     assert str(tmp_path / "site") in done.stdout and "30 trials" in done.stdout
+
+
+def test_ci_fails_a_test_that_skips_without_leave(tmp_path):
+    tests = "import pytest\ndef test_a(): pytest.skip('No GPU')\ndef test_b(): pytest.skip('No S3 server')\n"
+    (tmp_path / "test_it.py").write_text(tests)
+    environment = os.environ | {
+        "MAY_SKIP": "GPU",
+        "PYTHONPATH": str(CHECKOUT / "tests"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    done = run(sys.executable, "-m", "pytest", "-p", "skips", cwd=tmp_path, env=environment, fails=True)
+    assert "1 failed, 1 skipped" in done.stdout and "No S3 server" in done.stdout

@@ -1,5 +1,6 @@
 """What can go wrong on one machine. The same command again must always finish the job."""
 
+import json
 import multiprocessing
 import os
 import shlex
@@ -20,11 +21,26 @@ from dcae_platform.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_platform.tracking.runs import Tracker
 from dcae_platform.trial import TrialResult
-from faults import command_of, logged, most_lost
+from faults import METRONOME, command_of, logged, most_lost
+from studies import planned
 from support import answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
 
 EVERY_STEP = {"DCAE_CHECKPOINT_SECONDS": "0"}
 HELD = ("--seeds", 1, "--set", "method.fate=held")
+# A driver to which each new result is "not found" for its first two seconds
+ON_NFS = """
+import pathlib, runpy, sys, time
+started, read = time.time(), pathlib.Path.read_bytes
+
+def stale(path):
+    if path.name == "result.json" and max(started, time.time() - 2) < path.stat().st_mtime:
+        raise FileNotFoundError
+    return read(path)
+
+pathlib.Path.read_bytes = stale
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def steps_logged(client, run):
@@ -44,17 +60,20 @@ def test_lack_of_memory_fails_one_trial_and_a_damaged_checkpoint_only_costs_its_
         path.write_bytes(path.read_bytes()[:100])
     (greedy / ".resume.safetensors.0.partial").touch()
     (tmp_path / "cured").touch()
-    run(*command)
+    run(sys.executable, "-c", ON_NFS, *command[1:])
     assert len(logged(tmp_path)) - before == 6 + 6 + 4  # The third goes on from its checkpoint.
     assert rows_of(out, "fates")[0]["frame_scores"] == first["frame_scores"]
     client, _, children = mlflow_runs(out, "fates")
     assert [(c.info.status, steps_logged(client, c)) for c in children] == [
         ("FINISHED", [1, 2, 3, 4, 5, 6])
     ] * 3
+    assert len(list(out.glob("mlartifacts/*/artifacts/plugin/metronome.py"))) == 3
+    assert json.loads(first["provenance"])["plugin"] == {"metronome.py": METRONOME.read_text()}
     assert {path.name for path in out.glob("trials/*/*")} == {
         ".lock",
         "model.safetensors",
         "pictures",
+        "plugin",
         "result.json",
     }
 
@@ -150,10 +169,10 @@ def test_an_mlflow_server_may_go_away_for_a_while(streets, tmp_path, free_port, 
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
-def test_mlflows_retry_limit_is_set_before_an_engine_can_undo_it(tmp_path, monkeypatch):
+def test_mlflows_retry_limit_is_set_before_an_engine_can_undo_it(streets, tmp_path, monkeypatch):
     """With its default, a dead server holds up the end of a study for four minutes."""
     monkeypatch.delenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", raising=False)
-    Monitor(tmp_path, None, {})
+    Monitor(planned(streets, tmp_path), None)
     assert os.environ["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] == "0"
 
 

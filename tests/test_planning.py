@@ -15,7 +15,7 @@ from dcae_platform.placement import Node, Request, place
 from dcae_platform.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_storage import codec
-from support import CHECKOUT, SWEEP, files_of, refusal, run
+from support import SWEEP, files_of, refusal, run
 
 STUDY = Ablation(
     "study",
@@ -47,14 +47,6 @@ def test_identity_follows_config_and_data_but_not_spelling_or_place(own_streets,
     assert not ids(own_streets, "method.latent.stride=2") & before
     codec.write_depth(files_of(own_streets, "velodyne_raw")[0], np.eye(88, 304) * 20)
     assert not ids(own_streets) & before
-
-
-def test_identity_follows_the_code(tmp_path):
-    core = shutil.copytree(CHECKOUT / "dcae_core", tmp_path / "dcae_core")
-    command = [sys.executable, "-c", "from dcae_platform.identity import code_digest; print(code_digest())"]
-    before = run(*command, cwd=tmp_path).stdout
-    (core / "layers/unet.py").write_text((core / "layers/unet.py").read_text().replace("0.1", "0.2"))
-    assert run(*command, cwd=tmp_path).stdout != before
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from dcae_core import methods
 from dcae_core.errors import UsageError
-from dcae_platform import plugins
+from dcae_platform import identity, plugins
 from dcae_platform.study import Ablation
 from support import examples
 
@@ -16,16 +16,15 @@ UNGUARDED = SWEEP.replace("from blend import BlendConfig", "").replace('__name__
 
 @pytest.fixture
 def loaded(tmp_path, monkeypatch):
-    """Writes the files, loads the first, and gives what a job would carry."""
+    """Writes the files, loads the first, and gives what a job would carry and its code's digest."""
     monkeypatch.setattr(sys, "path", sys.path.copy())
 
     def load(files):
         for name, source in files.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(source)
-        plugins.of.cache_clear()
         plugins.load(tmp_path / next(iter(files)))
-        return plugins.of("blend")
+        return plugins.of_method("blend"), identity.code("blend").digest
 
     yield load
     methods.METHODS.pop("blend", None)
@@ -48,15 +47,15 @@ def test_a_method_carries_the_files_that_it_imports_and_no_others(loaded):
         "my_parts/base.py": "",
         "notes.py": "",
     }
-    plugin = loaded(files)
+    plugin, digest = loaded(files)
     assert [name for name, _ in plugin.files] == list(files)[:3]
-    assert loaded(files | {"my_parts/base.py": "size = 3"}).logic != plugin.logic
+    assert loaded(files | {"my_parts/base.py": "import torch; torch.manual_seed(3)"})[1] != digest
 
 
 def test_a_study_in_the_methods_file_neither_starts_nor_counts(loaded):
-    before = loaded({"both.py": METHOD + UNGUARDED}).logic
-    assert loaded({"both.py": METHOD + "# A remark\n" + UNGUARDED.replace(": 9", ": 11")}).logic == before
-    assert loaded({"both.py": METHOD.replace("zeros", "ones") + UNGUARDED}).logic != before
+    before = loaded({"both.py": METHOD + UNGUARDED})[1]
+    assert loaded({"both.py": METHOD + "# A remark\n" + UNGUARDED.replace(": 9", ": 11")})[1] == before
+    assert loaded({"both.py": METHOD.replace("zeros", "ones") + UNGUARDED})[1] != before
 
 
 @pytest.mark.parametrize(("name", "message"), [('str = "fill"', "built-in 'fill'"), ("str", "has a default")])

@@ -1,6 +1,7 @@
 """Searches on a real Optuna store: the driver with its jobs run in turn, and the shipped one on Ray."""
 
 import json
+import shutil
 import subprocess
 import sys
 import urllib.request
@@ -14,20 +15,24 @@ from dcae_core import presets
 from dcae_core.errors import UsageError
 from dcae_core.evaluator import evaluate
 from dcae_core.workers import Workers
+from dcae_platform import identity
 from dcae_platform.config_file import read_config, write_config
 from dcae_platform.data import Data
-from dcae_platform.job import attempt, record_failure
+from dcae_platform.job import record_failure
+from dcae_platform.job_maker import JobMaker
+from dcae_platform.logic.reach import Logic
 from dcae_platform.model import load
 from dcae_platform.monitor import Monitor
 from dcae_platform.placement import Request
-from dcae_platform.preparation import JobMaker
 from dcae_platform.report.html import report_page
+from dcae_platform.report.summary import summarise
 from dcae_platform.results import StudyResults
 from dcae_platform.search import Branch, Choice, Range, Search
 from dcae_platform.search.driver import Driver
 from dcae_platform.search.history import opened, storage_url
 from dcae_platform.search.runner import prepare_search
-from dcae_platform.work import run_trial
+from dcae_platform.trial_store import Options
+from studies import dcae, execute, tabled
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
 
 BASE = presets.dcae().with_budget("smoke").changed({"method.width": 4, "budget.batch_size": 1})
@@ -39,25 +44,23 @@ SPACE = {
 }
 
 
-def execute(job):
-    attempt(job, lambda: run_trial(job, Workers(torch.device("cpu")), 1))
-
-
-def drive(streets, out, trials, space=SPACE, latency=False, jobs=None, execute=execute):
+def drive(streets, out, trials, space=SPACE, latency=False, jobs=None, execute=execute, **options):
     """The results, and the jobs that ran. `jobs` stops it after that many, as a kill would."""
-    prepared = prepare_search(Search("s", BASE, space), "smoke", trials, 1, latency, streets, out, Request())
+    prepared = prepare_search(
+        Search("s", BASE, space), "smoke", trials, 1, latency, streets, out, Request(), Options(**options)
+    )
     study, ran = prepared.selection, []
     (out / "s").mkdir(parents=True, exist_ok=True)
-    monitor = Monitor(out, study.plan, study.configs)
+    monitor = Monitor(study, None)
     with opened(prepared.search, study.plan, out) as history:
-        driver = Driver(prepared.search, study, trials, monitor, history)
-        driver.using(JobMaker.for_runs(study, prepared.samples, cache=True).job)
+        driver = Driver(prepared.search, study, trials, monitor, history, prepared.accepted)
+        driver.using(JobMaker.for_runs(study, [BASE], cache=True).job)
         while job := driver.take():
-            execute(job)
+            outcome = execute(job)
             ran.append((job.folder.path.name, job.until))
             if len(ran) == jobs:
                 return None, ran
-            driver.ended(job)
+            driver.ended(job, outcome)
         driver.finish()
     by_trial = {cell.trial_id: monitor.plan.result(out, cell.trial_id) for cell in monitor.plan.cells}
     return StudyResults(out, monitor.plan, by_trial, {}), ran
@@ -106,6 +109,30 @@ def test_two_objectives_give_a_pareto_front_and_train_what_another_search_pruned
     assert results.plan.search.front == sorted(unbeaten, key=points.get)
     assert "Pareto front" in report_page(results, [])
     assert drive(streets, tmp_path, 5)[0].by_trial == pruning.by_trial
+
+
+def test_a_search_from_old_code_is_taken_over_if_accepted(streets, tmp_path, monkeypatch):
+    old, _ = drive(streets, tmp_path, 4)
+    old.write()
+    monkeypatch.setattr(identity, "code", lambda *_: Logic("edited", {}))
+    asking = prepare_search(Search("s", BASE, SPACE), "smoke", 4, 1, False, streets, tmp_path, Request())
+    assert "4 finished trials" in asking.selection.store.notices()[0]
+    new, jobs = drive(streets, tmp_path, 4, accept_old_code=True)
+    assert jobs == [] and new.plan.key != old.plan.key and new.plan.search.winner == old.plan.search.winner
+    assert list(new.by_trial.values()) == list(old.by_trial.values())
+
+
+def test_a_search_trains_again_a_trial_whose_folder_is_gone(streets, tmp_path):
+    whole, _ = drive(streets, tmp_path, 2)
+    shutil.rmtree(tmp_path / "trials" / (winner := whole.plan.search.winner))
+    again, jobs = drive(streets, tmp_path, 2)
+    assert jobs == [(winner, None)] and again.by_trial[winner].scores == whole.by_trial[winner].scores
+
+
+def test_a_winner_that_is_the_default_is_not_tested_against_it(streets, tmp_path):
+    prepared = prepare_search(Search("s", BASE, SPACE), "smoke", 1, 2, False, streets, tmp_path, Request())
+    comparison = summarise(tabled(prepared.rerun({RATE: BASE.optimizer.learning_rate})))[1].comparison
+    assert (comparison.verdict, comparison.p) == ("same model", None)
 
 
 def test_a_config_drawn_twice_trains_once(streets, tmp_path):
@@ -161,7 +188,7 @@ def test_setting_a_parameter_fixes_it_in_every_branch(weight):
 def test_a_config_file_reads_as_editors_save_it(tmp_path, encoding):
     write_config(BASE, tmp_path / "c")
     (tmp_path / "c").write_text((tmp_path / "c").read_text(), encoding, newline="\r\n")
-    assert read_config(tmp_path / "c") == BASE
+    assert read_config(tmp_path / "c").config == BASE
 
 
 @pytest.mark.parametrize(
@@ -222,6 +249,14 @@ def test_the_winners_config_goes_straight_into_dcae_train(searched, streets):
     flags = ("--config", out / "search/winner.json", "--set", "seed=1", "--data", streets, "--out", out)
     [rerun] = [row for row in rows_of(out, "search_winner") if (row["variant"], row["seed"]) == ("winner", 1)]
     assert json.loads(run("dcae", "train", *flags, "--json").stdout)["rmse_mm"] == rerun["rmse_mm"]
+
+
+@pytest.mark.parametrize("study", ["search", "search_winner"])
+def test_a_trials_record_names_that_very_trial(searched, study):
+    out, _ = searched
+    row = next(row for row in rows_of(out, study) if row["state"] == "complete")
+    dcae("train", "--config", out / "trials" / row["trial_id"] / "result.json", "--out", out)
+    assert rows_of(out, "train")[0]["trial_id"] == row["trial_id"]
 
 
 def test_the_study_opens_in_optuna_dashboard(searched, free_port):

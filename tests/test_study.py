@@ -57,11 +57,11 @@ def test_results_have_a_row_for_each_trial(study):
 def test_a_checkpoint_scores_again_as_its_row_says(study, streets):
     row = rows_of(study[0], NAME)[7]
     scores = json.loads(
-        run("dcae", "evaluate", "--model", row["checkpoint"], "--data", streets, "--json").stdout
+        run("dcae", "evaluate", "--model", study[0] / row["checkpoint"], "--data", streets, "--json").stdout
     )
     assert scores["rmse_mm"] == pytest.approx(row["rmse_mm"], rel=1e-5)
     assert "overlap" in refusal(
-        "dcae", "evaluate", "--model", row["checkpoint"], "--data", streets, "--split", "train"
+        "dcae", "evaluate", "--model", study[0] / row["checkpoint"], "--data", streets, "--split", "train"
     )
 
 
@@ -166,7 +166,9 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     assert (
         two["workers"] == 2 and len({frame["frame"] for frame in two["frame_scores"]}) == two["frames"] == 3
     )
-    again = run("dcae", "evaluate", "--model", two["checkpoint"], "--data", streets, "--json")
+    again = run(
+        "dcae", "evaluate", "--model", tmp_path / "out" / two["checkpoint"], "--data", streets, "--json"
+    )
     assert json.loads(again.stdout)["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-5)
 
     done = run(
@@ -176,3 +178,24 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     assert one["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-3)
     assert Path(one["checkpoint"]) == tmp_path / "one/model.safetensors" and Path(one["checkpoint"]).exists()
     assert "untrained" in done.stderr and "fill" in done.stderr
+
+
+def test_a_long_run_says_its_time_before_it_trains(streets, tmp_path):
+    command = [
+        "dcae",
+        "train",
+        "--method",
+        "nconv",
+        "--budget",
+        "paper",
+        "--data",
+        streets,
+        "--out",
+        tmp_path,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
+        try:
+            said = next(line for line in driver.stderr if line.startswith(("Estimated", "Running on")))
+        finally:
+            os.killpg(driver.pid, signal.SIGINT)
+    assert re.match(r"Estimated time: [1-9]\d*:\d\d:\d\d, on ", said)

@@ -61,7 +61,7 @@ def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_pat
     assert "evaluation.kept_share=0.2" in done.stdout
     rows = rows_of(tmp_path, "input_density")
     assert len(rows) == 8 and len({row["rmse_mm"] for row in rows}) == 6
-    models = {str(path) for path in tmp_path.glob("trials/*/model.safetensors")}
+    models = {str(path.relative_to(tmp_path)) for path in tmp_path.glob("trials/*/model.safetensors")}
     assert {row["checkpoint"] for row in rows} == models and len(models) == 2
     assert {child.info.status for child in mlflow_runs(tmp_path, "input_density")[2]} == {"FINISHED"}
 

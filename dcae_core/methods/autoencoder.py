@@ -67,6 +67,14 @@ class AutoEncoderConfig(MethodConfig):
     def training_image(self) -> ImageKind | None:
         return self._image if self.guidance.weight else self.inference_image
 
+    @property
+    def idle_settings(self) -> dict[str, str]:
+        if self.inference_image:
+            keys, reason = ("weight", "norm", "position"), "the image itself is the latent"
+        else:
+            keys, reason = ("source", "norm", "position"), "method.guidance.weight is 0"
+        return {f"guidance.{key}": reason for key in keys if self.inference_image or not self.guidance.weight}
+
     def with_image_latent(self) -> "AutoEncoderConfig":
         return self if self.inference_image else self.changed({"latent.content": "guidance_target"})
 

@@ -53,6 +53,11 @@ class MethodConfig(Settings):
         """Methods that this one is built on, and must beat to have learned anything."""
         return {}
 
+    @property
+    def idle_settings(self) -> dict[str, str]:
+        """Its dotted keys that have no effect, given its other settings, each with the reason."""
+        return {}
+
     def with_image_latent(self) -> "MethodConfig":
         """The same weights, with the image where the latent was."""
         raise ValueError(

@@ -45,6 +45,11 @@ class SparseToDenseConfig(ResidualConfig):
     def reads_points(self) -> bool:
         return self.input.endswith("d")
 
+    @property
+    def idle_settings(self) -> dict[str, str]:
+        fused = self.reads_points and self.inference_image
+        return {} if fused else {"depth_share": "method.input is not both an image and depth"}
+
 
 class SparseToDense(Residual):
     Config = SparseToDenseConfig

@@ -19,6 +19,9 @@ def load_trials(out: str | PathLike[str], study: str | None = None) -> pd.DataFr
     for results in _studies(out, study):
         frame = read_table(results.folder / RESULTS_FILE).to_pandas()
         settings = pd.json_normalize(frame["config"].map(json.loads).tolist())
+        checked = results.with_files_checked()
+        paths = (checked.checkpoint(cell) for cell in results.plan.trials)
+        frame["checkpoint"] = [path and str(results.out / path) for path in paths]
         frame.insert(0, "study", results.plan.name)
         frames.append(frame.join(settings.drop(columns=frame.columns, errors="ignore")))
     return pd.concat(frames, ignore_index=True)
@@ -27,7 +30,11 @@ def load_trials(out: str | PathLike[str], study: str | None = None) -> pd.DataFr
 def load_summary(out: str | PathLike[str], study: str | None = None) -> pd.DataFrame:
     """A row for each row of the table: means over seeds, margins, differences and verdicts."""
     return pd.DataFrame(
-        [row for results in _studies(out, study) for row in records(results, summarise(results))]
+        [
+            row
+            for results in _studies(out, study)
+            for row in records(results, summarise(results.with_files_checked()))
+        ]
     )
 
 

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +12,71 @@ import torch
 import dcae_core
 import dcae_platform
 import dcae_storage
-from dcae_core import imagenet
+from dcae_core import imagenet, methods
 from dcae_core.config import RunConfig
+from dcae_core.errors import UsageError
 from dcae_platform import plugins
 from dcae_platform.data_label import DataLabel
+from dcae_platform.logic.definitions import Chain, short_hash
+from dcae_platform.logic.reach import Logic, module_of, reach
 
 # All our code, for wherever it has to travel.
 PACKAGE_FOLDERS = [package.__path__[0] for package in (dcae_core, dcae_platform, dcae_storage)]
 
+# What a worker runs, beside its method.
+_ROOTS: list[Chain] = [("dcae_platform", "work", "run_trial"), ("dcae_platform", "data", "StoredData")]
+# A trial reaches these too, but they cannot change its weights or its scores.
+NOT_LOGIC = (
+    # The registries, which name every method. A trial's own method is a root.
+    *(f"dcae_core.methods.{name}" for name in ("METHODS", "BUILT_IN", "register")),
+    # Planning, whose outcome is the config and the data's digest
+    "dcae_core.presets",
+    "dcae_core.config.BUDGETS",
+    "dcae_platform.data.Data.open",
+    *(f"dcae_platform.{name}" for name in ("study", "search", "identity", "plugins", "job", "placement")),
+    # Keeping records, drawing, and moving bytes
+    *(f"dcae_platform.{name}" for name in ("trial", "provenance", "versions", "report", "console")),
+    *(f"dcae_storage.{name}" for name in ("atomic", "bucket", "locks", "locations", "work", "errors")),
+    "dcae_core.errors",
+)
+
+
+def code(method_name: str | None = None) -> Logic:
+    """All that bears on the scores of this method's trials. Without one, the part that all methods share."""
+    classes: list[type] = [methods.method_class(method_name)] if method_name else []
+    return _code(*classes)
+
+
+def require_code(config: RunConfig, digest: str) -> None:
+    """On a worker, before it files a result under the driver's digest."""
+    if code(config.method.name).digest != digest:
+        raise UsageError(
+            f"Its code or its PyTorch ({torch.__version__}) is not the driver's. Install the same on every "
+            "node; or, if you have edited the code since the study began, run the command again."
+        )
+
 
 @functools.cache
-def code_digest() -> str:
-    """Covers all that bears on a score. Editing a report or a command leaves finished trials valid."""
-    digest = hashlib.sha256(torch.__version__.partition("+")[0].encode())
-    here = Path(__file__).parent
-    packages = [Path(str(package.__file__)).parent for package in (dcae_core, dcae_storage)]
-    paths = [path for root in packages for path in sorted(root.rglob("[!.]*.py"))]
-    for path in [*paths, here / "data.py", here / "motion.py"]:
-        digest.update(path.read_text(encoding="utf-8").encode())
-    return digest.hexdigest()[:16]
+def _code(*classes: type) -> Logic:
+    files, roots = dict(_own_files()), list(_ROOTS)
+    for each in classes:
+        plugin = plugins.of(each)
+        files |= dict(plugin.files) if plugin else {}
+        module = module_of(plugin.files[0][0]) if plugin else tuple(each.__module__.split("."))
+        # A class that a function makes may depend on anything in its file.
+        roots.append(module if "." in each.__qualname__ else (*module, each.__name__))
+    logic, version = reach(files, roots, NOT_LOGIC), torch.__version__.partition("+")[0]
+    return Logic(short_hash(logic.digest + version), logic.parts | {"PyTorch's version": version})
+
+
+@functools.cache
+def _own_files() -> dict[str, bytes]:
+    """Read all at once, so that an edit during a study is not taken for the code that was imported."""
+    return {
+        path.relative_to(folder.parent).as_posix(): path.read_bytes()
+        for folder in map(Path, PACKAGE_FOLDERS)
+        for path in folder.rglob("[!.]*.py")
+    }
 
 
 @functools.cache
@@ -40,20 +86,8 @@ def weights_digest(name: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def trial_id(config: RunConfig, data: DataLabel) -> str:
-    return _identity(config.flat(), data)
-
-
-def study_key(base: RunConfig, crossed: Collection[str], data: DataLabel, **further: object) -> str:
-    """The same for every run of a study, whichever seeds and levels of its factors that run takes."""
-    shared = {key: value for key, value in base.flat().items() if key not in (*crossed, "seed")}
-    return _identity(shared | further, data)
-
-
-def _identity(settings: dict[str, Any], data: DataLabel) -> str:
+def key_of(settings: Mapping[str, Any], data: DataLabel, *further: object) -> str:
+    """A hash of dotted settings, the data, and anything else that can be written as JSON."""
     if name := settings.get("method.pretrained"):
-        settings = settings | {"method.pretrained": weights_digest(name)}
-    parts = [settings, data.digest, data.split, code_digest()]
-    if plugin := plugins.of(settings["method.name"]):
-        parts.append(plugin.logic)
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+        settings = {**settings, "method.pretrained": weights_digest(name)}
+    return short_hash(json.dumps([settings, data.digest, data.split, *further], sort_keys=True))

@@ -1,17 +1,20 @@
 """What a study hands to an engine, and how a job's errors are kept to itself."""
 
 import errno
+import hashlib
 import os
 import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
 from dcae_platform.data import StoredData
 from dcae_platform.plugins import Plugin
-from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_platform.provenance import Provenance
+from dcae_platform.trial import Outcome, TrialFolder, TrialResult
+from dcae_platform.versions import versions
 from dcae_storage import atomic, locks
 from dcae_storage.bucket import Location
 
@@ -31,17 +34,32 @@ class Job:
     plugin: Plugin | None
     folder: TrialFolder
     data: StoredData
-    code_digest: str
+    provenance: Provenance
     build_cache: bool
     model: TrialFolder | None = None  # The trial whose model it scores, if it trains none itself
     until: int | None = None  # The step at which it stops with a checkpoint, for a search to judge it
     pretrained: Location | None = None  # A copy of its ImageNet weights, where every node sees it
     checkpoint_s: float = field(default_factory=checkpoint_interval_s)
+    lease: locks.Lease = field(default_factory=locks.Lease)  # On its folder, while an attempt runs
 
     def config(self) -> RunConfig:
         if self.plugin:
             self.plugin.install()
         return RunConfig.model_validate_json(self.config_json)
+
+    def store_model(self, content: bytes) -> dict[str, object]:
+        """Write it, and the user's files that load it. Returns what the result must record of it."""
+        for name, source in self.plugin.files if self.plugin else ():
+            atomic.write(self.folder.plugin / name, source)
+        atomic.write(self.folder.model, content)
+        return {"model_bytes": len(content), "model_sha256": hashlib.sha256(content).hexdigest()}
+
+    def result(self, **fields: Any) -> TrialResult:
+        """With the versions of the process that made it."""
+        ours = {"versions": self.provenance.versions | versions()}
+        return TrialResult(
+            config=self.config_json, provenance=self.provenance.model_copy(update=ours), **fields
+        )
 
 
 class JobSource(Protocol):
@@ -49,7 +67,7 @@ class JobSource(Protocol):
         """None if there is nothing to do until another job ends. With none running, the work is over."""
         ...
 
-    def ended(self, job: Job) -> None: ...
+    def ended(self, job: Job, outcome: Outcome) -> None: ...
 
 
 class JobList:
@@ -63,44 +81,53 @@ class JobList:
         ready = next((job for job in self._waiting.values() if job.model not in self._unfinished), None)
         return ready and self._waiting.pop(ready.folder)
 
-    def ended(self, job: Job) -> None:
+    def ended(self, job: Job, outcome: Outcome) -> None:
         self._unfinished.remove(job.folder)
 
 
-class Deaths:
+class RetryPolicy:
     """Tells a pre-empted trial, which gets further each time, from one that kills its own worker."""
 
     def __init__(self) -> None:
         self._seen: dict[TrialFolder, tuple[int, int]] = {}  # The furthest step, and the deaths since
 
-    def survives(self, job: Job, error: BaseException) -> bool:
-        """After `error` has ended an attempt: whether to make another. If not, the trial has a result."""
+    def final_result(self, job: Job, error: BaseException) -> TrialResult | None:
+        """After `error` has ended an attempt: the trial's result, or None if it deserves another."""
         stop_if_disk_full(error)
-        if job.folder.result():
-            return False
+        if (result := job.folder.result()) and (result.state == "failed" or _is_final(job, result)):
+            return result
         progress, (furthest, deaths) = job.folder.progress(), self._seen.get(job.folder, (0, 0))
         step = progress.step if progress else 0
         self._seen[job.folder] = (step, 1) if step > furthest else (furthest, deaths + 1)
         if self._seen[job.folder][1] < _MAX_DEATHS:
-            return True
+            return None
         message = (
             f"Its worker died {_MAX_DEATHS} times without getting further. If it ran out of memory, lower "
             "budget.batch_size or --parallel."
         )
-        record_failure(job, error, message)
-        return False
+        return record_failure(job, error, message)
 
 
-def attempt(job: Job, run: Callable[[], None]) -> None:
+def _is_final(job: Job, result: TrialResult) -> bool:
+    """A diverged trial would diverge again. A failed one deserves another try, and so does a lost model."""
+    return result.state != "failed" and (not result.model_sha256 or job.folder.model_is_whole(result))
+
+
+def attempt(job: Job, run: Callable[[Job], Outcome]) -> Outcome:
     """Call `run` unless the trial is done, perhaps by another study. An error fails this trial only."""
-    with locks.locked(job.folder.path / ".lock", wait=True):
-        if job.folder.is_done():
-            return
+    with locks.locked(job.folder.path / ".lock", wait=True) as lease:
+        if result := job.folder.result():
+            if _is_final(job, result):
+                return result
+            if result.state != "failed":
+                job.folder.discard_result()
         job.folder.drop_scratch()
         try:
-            run()
+            return run(replace(job, lease=lease))
+        except locks.Lost:
+            raise  # No fault of the trial, whose next attempt waits for the new holder.
         except Exception as error:
-            record_failure(job, error)
+            return record_failure(job, error)
 
 
 def stop_if_disk_full(error: BaseException) -> None:
@@ -109,14 +136,8 @@ def stop_if_disk_full(error: BaseException) -> None:
         raise error
 
 
-def record_failure(job: Job, error: BaseException, message: str = "") -> None:
+def record_failure(job: Job, error: BaseException, message: str = "") -> TrialResult:
     stop_if_disk_full(error)
     atomic.write(job.folder.error_log, "".join(traceback.format_exception(error)).encode(errors="replace"))
     message = message or " ".join(str(error).split()) or type(error).__name__
-    job.folder.finish(TrialResult(state="failed", config=job.config_json, error=message[:500]))
-
-
-def require_trace(job: Job) -> None:
-    """Fail a job that has ended, if the driver sees nothing of its work."""
-    if job.folder.result() is None and not (job.until and job.folder.progress()):
-        record_failure(job, RuntimeError(f"No result arrived. Every node must see {job.folder.path}."))
+    return job.folder.finish(job.result(state="failed", error=message[:500]))

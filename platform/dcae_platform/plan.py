@@ -28,6 +28,7 @@ class Cell(BaseModel, frozen=True):
     section: str = ""  # The part of the table that it stands in, and is compared within
     supervision: str = ""
     inputs: str = ""  # At inference
+    old_code: bool = False  # Its model is from other code than the study's, which the user has accepted.
 
     @property
     def group(self) -> str:
@@ -68,6 +69,7 @@ class Plan(Record):
     name: str
     question: str
     key: str  # Of the parent run in MLflow
+    code: str = ""  # The digest of the code that all methods share
     baseline: str
     budget: str
     data: DataLabel
@@ -76,7 +78,7 @@ class Plan(Record):
     changes: dict[str, Any] = Field(default_factory=dict)  # From the command line
     small: bool = False  # Whether --small replaced its networks
     axes: list[str] = Field(default_factory=list)  # Numeric settings to plot the error over
-    remarks: list[str] = Field(default_factory=list)  # On the data that was trained on
+    remarks: list[str] = Field(default_factory=list)  # On the training data, and on settings without effect
     search: SearchOutcome | None = None
     winner_of: str | None = None  # The search's trial that this study runs again
 
@@ -87,6 +89,11 @@ class Plan(Record):
     @property
     def references(self) -> list[Cell]:
         return [cell for cell in self.cells if cell.reference]
+
+    @property
+    def trial_ids(self) -> set[str]:
+        """Of its cells, and of the models that they score."""
+        return {key for cell in self.cells for key in (cell.trial_id, cell.model_id) if key}
 
     @property
     def sectioned(self) -> bool:
@@ -112,6 +119,8 @@ class Plan(Record):
         """Not in the trial's folder, because another study may yet train that trial to its end."""
         return out / self.name / "pruned" / f"{self.key}-{trial_id}.json"
 
+    def pruned(self, out: Location, trial_id: str) -> TrialResult | None:
+        return TrialResult.read_if_whole(self.pruning_record(out, trial_id)) if self.search else None
+
     def result(self, out: Location, trial_id: str) -> TrialResult | None:
-        pruned = TrialResult.read(self.pruning_record(out, trial_id)) if self.search else None
-        return pruned or TrialFolder.of(out, trial_id).result()
+        return self.pruned(out, trial_id) or TrialFolder.of(out, trial_id).result()

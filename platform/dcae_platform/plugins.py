@@ -1,6 +1,5 @@
 """Methods from the user's own files. Their source travels with each job, so no node needs a copy."""
 
-import ast
 import atexit
 import functools
 import importlib
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from dcae_core import methods
 from dcae_core.errors import UsageError
+from dcae_platform.logic.definitions import parse
 
 # True while a file is run only for its methods. A study that it would start then stays put.
 loading = ContextVar("loading", default=False)
@@ -26,12 +26,6 @@ _OURS = ("dcae_core", "dcae_platform", "dcae_storage")
 @dataclass(frozen=True)
 class Plugin:
     files: tuple[tuple[str, bytes], ...]  # Relative path and source; the first defines the method.
-
-    @functools.cached_property
-    def logic(self) -> str:
-        """The source, less comments and studies, so that a new variant in its file retrains nothing."""
-        trees = (ast.parse(source) for _, source in self.files)
-        return "\n".join(ast.dump(node) for tree in trees for node in tree.body if not _declares_study(node))
 
     def install(self) -> None:
         """Register its methods in this process, from a private copy of the files."""
@@ -45,19 +39,25 @@ def load(path: Path) -> None:
     _run(path.resolve().parent, Path(path.name))
 
 
+def of_method(name: str) -> Plugin | None:
+    defined: type = methods.method_class(name)
+    return of(defined)
+
+
 @functools.cache
-def of(method_name: str) -> Plugin | None:
-    """The file of a method and those of the user's that it imports. None for a built-in method."""
-    if method_name in methods.BUILT_IN:
+def of(defined: type) -> Plugin | None:
+    """The file of a class and those of the user's that it imports. None for a built-in class."""
+    if (top := defined.__module__.partition(".")[0]) in _OURS:
         return None
-    method = methods.method_class(method_name)
     try:
-        file = Path(inspect.getfile(method)).resolve(strict=True)
+        file = Path(inspect.getfile(defined)).resolve(strict=True)
     except (OSError, TypeError) as error:
-        raise UsageError(f"Workers need the source of {method.__name__}. Define it in a .py file.") from error
-    root = file.parents[method.__module__.count(".") + (file.name == "__init__.py")]
-    # Among installed packages, only the method's own is the user's.
-    only = method.__module__.partition(".")[0] if str(root) in site.getsitepackages() else None
+        raise UsageError(
+            f"Workers need the source of {defined.__name__}. Define it in a .py file."
+        ) from error
+    root = file.parents[defined.__module__.count(".") + (file.name == "__init__.py")]
+    # Among installed packages, only the class's own is the user's.
+    only = top if str(root) in site.getsitepackages() else None
     found = [file]
     for path in found:
         found += [new for new in dict.fromkeys(_imported(root, path, only)) if new not in found]
@@ -66,24 +66,13 @@ def of(method_name: str) -> Plugin | None:
 
 def _imported(root: Path, path: Path, only: str | None) -> Iterator[Path]:
     package = path.relative_to(root).parts[:-1]
-    names = [package]
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            names += [tuple(alias.name.split(".")) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            start = package[: len(package) + 1 - node.level] if node.level else ()
-            names += [
-                (*start, *filter(None, (node.module or "").split(".")), alias.name) for alias in node.names
-            ]
-    for parts in (parts for parts in names if parts and parts[0] not in _OURS and only in (None, parts[0])):
-        for module in (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))):
-            yield from filter(Path.is_file, (module / "__init__.py", module.with_name(f"{module.name}.py")))
-
-
-def _declares_study(statement: ast.stmt) -> bool:
-    if not isinstance(statement, ast.Assign | ast.Expr | ast.If):
-        return False
-    return any(getattr(node, "id", None) in ("Ablation", "Search") for node in ast.walk(statement))
+    names = [target for targets in parse(path.read_bytes(), package).imports.values() for target in targets]
+    for parts in (package, *names):
+        if parts and parts[0] not in _OURS and only in (None, parts[0]):
+            for module in (root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))):
+                yield from filter(
+                    Path.is_file, (module / "__init__.py", module.with_name(f"{module.name}.py"))
+                )
 
 
 @functools.cache

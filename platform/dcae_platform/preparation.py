@@ -1,44 +1,51 @@
-"""From a study to its plan and its jobs, with every check that needs no compute."""
+"""From a study to its plan, with every check that needs no compute."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import cast
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from dcae_core import imagenet
 from dcae_core.config import RunConfig
+from dcae_core.effective import effective
 from dcae_core.errors import UsageError
 from dcae_core.trainer import initial_method
-from dcae_platform import identity, plugins
+from dcae_platform import identity, plan
+from dcae_platform.conditions import Asked, conditions
 from dcae_platform.console import PROGRESS
-from dcae_platform.data import Data, StoredData, reading
-from dcae_platform.job import Job
-from dcae_platform.motion import Posed
+from dcae_platform.data import Data, reading
+from dcae_platform.data_label import DataLabel
 from dcae_platform.placement import Request
 from dcae_platform.plan import Cell, Plan
-from dcae_platform.study import Ablation, Study
-from dcae_platform.trial import TrialFolder
-from dcae_storage import atomic
+from dcae_platform.precision import AutoPrecision
+from dcae_platform.study import Ablation, Run, Study
+from dcae_platform.study_folder import require_own_folder
+from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_platform.trial_store import Options, Trial, TrialStore
 from dcae_storage.bucket import Location
-from dcae_storage.layouts import walk
-from dcae_storage.locations import cache_folder
-from dcae_storage.manifest import Manifest
 
 
 @dataclass(frozen=True)
 class Prepared:
     plan: Plan
-    configs: dict[str, RunConfig]  # By trial id: of the cells, and of any model that they only score
+    trials: dict[str, Trial]  # By id: of the cells, and of any model that they only score
     data: Data
-    out: Location
+    store: TrialStore
+    precision: AutoPrecision
     request: Request
+
+    @property
+    def out(self) -> Location:
+        return self.store.out
 
     def folder(self, trial_id: str) -> TrialFolder:
         return TrialFolder.of(self.out, trial_id)
 
-    def pending(self) -> dict[str, RunConfig]:
-        return {key: config for key, config in self.configs.items() if not self.folder(key).is_done()}
+    def result(self, trial_id: str) -> TrialResult | None:
+        return self.plan.pruned(self.out, trial_id) or self.store.result(trial_id)
+
+    def pending(self) -> list[Trial]:
+        return [trial for trial in self.trials.values() if not self.store.result(trial.id)]
 
 
 def open_data(study: Study, path: Location | str | None) -> Data:
@@ -60,6 +67,25 @@ def check_runs(configs: Collection[RunConfig], data: Data, request: Request) -> 
     return list(dict.fromkeys(filter(None, map(data.left_out, distinct))))
 
 
+def shared_settings(base: RunConfig, crossed: Collection[str] = ()) -> dict[str, Any]:
+    """The same for every run of a study, whichever seeds and levels of its factors that run takes."""
+    return {
+        key: value for key, value in base.flat().items() if key not in {*crossed, "seed"} - {"method.name"}
+    }
+
+
+def open_store(
+    settings: dict[str, Any], data: Data, label: DataLabel, out: Location, request: Request, options: Options
+) -> tuple[TrialStore, AutoPrecision, str]:
+    """The store, what `auto` stands for in a study of these shared settings, and that study's key."""
+    asks = settings.get("precision", "auto") == "auto" and not options.dry_run
+    precision = AutoPrecision.of(out, identity.key_of(settings, label), request, ask_cluster=asks)
+    if settings.get("precision") == "auto":
+        settings = settings | {"precision": precision.value}
+    key = identity.key_of(settings, label, identity.code(settings["method.name"]).digest)
+    return TrialStore(out, label, data.largest_crop, precision.value, options), precision, key
+
+
 def prepare(
     study: Ablation,
     budget_name: str,
@@ -67,110 +93,84 @@ def prepare(
     data: Data | Location | str | None,
     out: Location,
     request: Request,
+    options: Options = Options(),  # noqa: B008 (it is frozen)
+    only: Collection[str] = (),
 ) -> Prepared:
-    runs = study.expand(seeds)
+    """`only` names the variants to run. The table then keeps the finished trials of the others."""
+    runs = (study.only(only) if only else study).expand(seeds)
     data = data if isinstance(data, Data) else open_data(study, data)
-    label, configs = data.label(study.base), dict[str, RunConfig]()
+    remarks, label = (
+        check_runs([effective(run.config) for run in runs], data, request),
+        data.label(study.base),
+    )
+    require_own_folder(out / study.name)
+    store, precision, key = open_store(
+        shared_settings(study.base, study.crossed), data, label, out, request, options
+    )
+    if only:
+        study, runs = _with_finished(
+            study, only, runs, store, Plan.read_if_whole(out / study.name / plan.FILE_NAME)
+        )
 
-    def enrol(config: RunConfig) -> str:
-        trial_id = identity.trial_id(config, label)
-        configs[trial_id] = config
-        return trial_id
-
+    identified = [store.identify(run.config) for run in runs]
     cells = [
         Cell(
-            model_id=enrol(run.config.training()) if run.config.borrows_model else None,
-            trial_id=enrol(run.config),
+            trial_id=trial.id,
+            model_id=trial.model.id if trial.model else None,
             variant=run.variant,
             factors=run.factors,
-            seed=run.config.seed,
-            steps=run.config.budget.steps,
+            seed=trial.config.seed,
+            steps=trial.config.budget.steps,
             reference=run.reference,
             section=run.section,
-            supervision=run.config.supervision,
-            inputs=run.config.scored_method.inputs,
+            supervision=trial.config.supervision,
+            inputs=trial.config.scored_method.inputs,
+            old_code=trial.old_code,
         )
-        for run in runs
+        for run, trial in zip(runs, identified, strict=True)
     ]
-    plan = Plan(
+    varied = study.varied
+    asked = [
+        Asked(run.variant, [*varied[run.variant], *run.factors], run.config, trial.config)
+        for run, trial in zip(runs, identified, strict=True)
+        if not run.reference and run.config.seed == study.base.seed
+    ]
+    changes, idle = conditions(study.base, study.changes, asked)
+    planned = Plan(
         name=study.name,
         question=study.question.strip(),
-        key=identity.study_key(study.base, study.crossed - {"method.name"}, label),
+        key=key,
+        code=identity.code().digest,
         baseline=study.compared_with,
-        budget=f"{budget_name}: {study.base.budget}",
+        budget=f"{budget_name}: {asked[0].settled.budget}",
         data=label,
         published=study.published,
         cells=cells,
-        changes=dict(study.changes),
+        changes=changes,
         small=study.small,
         axes=study.axes,
-        remarks=check_runs(configs.values(), data, request),
+        remarks=remarks + idle,
     )
-    return Prepared(plan, configs, data, out, request)
+    trials = {each.id: each for trial in identified for each in (trial.model, trial) if each}
+    return Prepared(planned, trials, data, store, precision, request)
 
 
-@dataclass(frozen=True)
-class JobMaker:
-    study: Prepared
-    data: StoredData
-    cache: bool
+def _with_finished(
+    study: Ablation, only: Collection[str], asked: list[Run], store: TrialStore, earlier: Plan | None
+) -> tuple[Ablation, list[Run]]:
+    """The runs that were asked for, and those of the study's last table that are done and still valid."""
+    shown = {(cell.variant, cell.trial_id) for cell in earlier.trials} if earlier else set()
+    if not (earlier and (others := {variant for variant, _ in shown} & study.variants.keys())):
+        return study.only(only), asked
+    seeds = 1 + max(*(cell.seed for cell in earlier.trials), asked[-1].config.seed) - study.base.seed
+    wanted = {(run.variant, run.config.seed) for run in asked if not run.reference}
 
-    @classmethod
-    def for_runs(
-        cls, study: Prepared, configs: Collection[RunConfig], *, cache: bool, other_nodes: bool = False
-    ) -> "JobMaker":
-        """Write under --out what workers need in order to find the frames."""
-        data, folder = study.data, study.out / "manifests"
-        if other_nodes:
-            stand_in = data.stand_in and _shared_scenes(data.stand_in, folder)
-            data = replace(data, manifest=_shared_scenes(data.manifest, folder), stand_in=stand_in)
-        return cls(study, data.stored(folder), cache and _repays(study, configs))
+    def stays(run: Run) -> bool:
+        if (run.variant, run.config.seed) in wanted:
+            return True
+        trial = store.peek(run.config)
+        return (run.variant, trial.id) in shown and store.result(trial.id) is not None
 
-    def store_poses(self, configs: Collection[RunConfig]) -> None:
-        data = replace(self.study.data, shared_folder=self.study.out / "manifests")
-        for config in {reading(c): c for c in configs if c.trains_here and c.needs_poses}.values():
-            frames = cast(Posed, data.training(config, build_cache=False))
-            if _repays(self.study, configs):
-                frames.store(PROGRESS)
-            else:
-                frames.probe()
-
-    def job(self, config: RunConfig, until: int | None = None) -> Job:
-        def folder(config: RunConfig) -> TrialFolder:
-            return self.study.folder(identity.trial_id(config, self.study.plan.data))
-
-        return Job(
-            config_json=config.model_dump_json(),
-            plugin=plugins.of(config.method.name),
-            folder=folder(config),
-            data=self.data,
-            code_digest=identity.code_digest(),
-            build_cache=self.cache,
-            model=folder(config.training()) if config.borrows_model else None,
-            until=until,
-            pretrained=self._shared(name) if (name := config.method.imagenet_weights) else None,
-        )
-
-    def _shared(self, weights: str) -> Location:
-        source = imagenet.locate(weights)
-        copy = self.study.out / "pretrained" / f"{identity.weights_digest(weights)}{source.suffix}"
-        if not copy.exists():
-            atomic.copy(source, copy)
-        return copy
-
-
-def _repays(study: Prepared, configs: Collection[RunConfig]) -> bool:
-    """Whether the runs would earn back a pass over every frame, as a short study on much data does not."""
-    reads = sum(c.budget.steps * c.budget.batch_size for c in configs if not c.borrows_model)
-    return reads > study.plan.data.train_frames
-
-
-def _shared_scenes(manifest: Manifest, folder: Location) -> Manifest:
-    """The built-in scenes lie in the driver's own cache, so other nodes get a copy."""
-    if not (manifest.synthetic and manifest.root.parent == cache_folder()):
-        return manifest
-    root = folder / manifest.digest
-    for name in walk(manifest.root):
-        if not (root / name).exists():
-            atomic.copy(manifest.root / name, root / name)
-    return replace(manifest, root=root)
+    kept = [run for run in study.only([*only, *others]).expand(seeds) if not run.reference and stays(run)]
+    study = study.only({run.variant for run in kept})
+    return study, [*(run for run in study.expand(1) if run.reference), *kept]

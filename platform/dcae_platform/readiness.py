@@ -8,6 +8,7 @@ import torch
 from dcae_core.errors import UsageError
 from dcae_platform import identity
 from dcae_platform.job import Job
+from dcae_platform.precision import has_native_bf16
 from dcae_storage import atomic
 from dcae_storage.bucket import BucketPath, Location
 from dcae_storage.checks import spread
@@ -16,10 +17,13 @@ from dcae_storage.work import SILENT, Progress
 _PROBED_FRAMES = 5
 
 
-def ready_node(jobs: Sequence[Job], mark: Location, gpu: bool) -> None:
-    """Run on each node of a cluster. `mark` is a file that the driver has just put under --out."""
-    if identity.code_digest() != jobs[0].code_digest:
-        raise UsageError(f"Its PyTorch, {torch.__version__}, is not the driver's. Install the same on both.")
+def ready_node(jobs: Sequence[Job], mark: Location, gpu: bool) -> bool:
+    """Run on each node of a cluster, and say whether it has bf16 natively.
+
+    `mark` is a file that the driver has just put under --out.
+    """
+    for job in jobs:
+        identity.require_code(job.config(), job.provenance.code)
     if gpu and not torch.backends.cuda.is_built():
         raise UsageError("Its PyTorch cannot use a GPU. Install a CUDA build there, or pass --gpus 0.")
     _require(mark, "--out", mark.parent.parent)
@@ -31,6 +35,7 @@ def ready_node(jobs: Sequence[Job], mark: Location, gpu: bool) -> None:
         for at in spread(len(paths), _PROBED_FRAMES):
             _require(manifest.root / paths[at].as_py(), "--data", manifest.root)
     pack(jobs)
+    return has_native_bf16(gpu)
 
 
 def pack(jobs: Sequence[Job], progress: Progress = SILENT) -> None:

@@ -9,7 +9,7 @@ from dcae_core.errors import UsageError
 from dcae_storage import atomic
 from dcae_storage.bucket import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 has no provenance, and absolute paths in results.parquet.
 
 
 class Damaged(UsageError):
@@ -30,7 +30,7 @@ class Record(BaseModel):
             tree = json.loads(text)
             if tree["version"] > FORMAT_VERSION:
                 raise UsageError(f"{path} has format version {tree['version']}. Upgrade dcae to read it.")
-            return cls.model_validate(tree)
+            return cls.model_validate(tree | {"version": FORMAT_VERSION})
         except (KeyError, TypeError, ValueError) as error:
             raise Damaged(f"{path} is damaged. Delete it, and run the study's command again.") from error
 
@@ -40,4 +40,12 @@ class Record(BaseModel):
         try:
             return cls.parse(path.read_bytes(), path)
         except FileNotFoundError:
+            return None
+
+    @classmethod
+    def read_if_whole(cls, path: Location) -> Self | None:
+        """For a record that can be made again."""
+        try:
+            return cls.read(path)
+        except Damaged:
             return None

@@ -1,19 +1,22 @@
 """A study's record: results.parquet for its trials, references.parquet for the rows they are set against."""
 
-from dataclasses import asdict, dataclass
+import json
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcae_core.errors import UsageError
 from dcae_core.metrics import SCORE_NAMES
 from dcae_platform.plan import Cell, Plan
+from dcae_platform.records import FORMAT_VERSION, Damaged
 from dcae_platform.trial import TrialFolder, TrialResult
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location
+from dcae_storage.work import threaded
 
 RESULTS_FILE, REFERENCES_FILE = "results.parquet", "references.parquet"
+WITHOUT_FILES = "with files missing"
 
 _SCORES = [(name, pa.float64()) for name in SCORE_NAMES]
 _SCHEMA = pa.schema(
@@ -28,7 +31,9 @@ _SCHEMA = pa.schema(
     + [(name, pa.int64()) for name in ("frames", "steps", "parameters", "workers")]
     + [("seconds", pa.float64()), ("synthetic", pa.bool_())]
     + [(name, pa.string()) for name in ("data", "data_digest", "split", "device", "precision", "error")]
-    + [(name, pa.string()) for name in ("checkpoint", "mlflow_run_id", "config")]
+    + [(name, pa.string()) for name in ("checkpoint", "mlflow_run_id", "config", "model_sha256")]
+    + [(name, pa.string()) for name in ("code", "commit", "command", "provenance")]
+    + [("model_bytes", pa.int64()), ("old_code", pa.bool_())]
     + [
         (
             "curve",
@@ -40,7 +45,7 @@ _SCHEMA = pa.schema(
 
 
 def read_table(path: Location) -> pa.Table:
-    return pq.ParquetFile(pa.py_buffer(path.read_bytes())).read()
+    return pq.ParquetFile(pa.py_buffer(path.read_bytes()), page_checksum_verification=True).read()
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class StudyResults:
     plan: Plan
     by_trial: dict[str, TrialResult]
     run_ids: dict[str, str]
+    without_files: frozenset[str] = frozenset()  # Trial ids, once `with_files_checked` has looked
 
     @property
     def folder(self) -> Location:
@@ -62,28 +68,50 @@ class StudyResults:
                     key, pa.array([(cell.factors | cell.sampled).get(key) for cell in cells])
                 )
             with atomic_path(self.folder / name) as scratch:
-                pq.write_table(table.replace_schema_metadata({"dcae": self.plan.model_dump_json()}), scratch)
+                described = table.replace_schema_metadata({"dcae": self.plan.model_dump_json()})
+                pq.write_table(described, scratch, write_page_checksum=True)
 
     @classmethod
     def read(cls, folder: Location) -> "StudyResults":
         try:
             tables = [read_table(folder / name) for name in (RESULTS_FILE, REFERENCES_FILE)]
             plan = Plan.parse((tables[0].schema.metadata or {})[b"dcae"], folder / RESULTS_FILE)
-        except (OSError, KeyError, pa.ArrowException) as error:
-            raise UsageError(
-                f"The results in {folder} are damaged. Run the study's command again."
-            ) from error
-        rows = {row["trial_id"]: row for table in tables for row in table.to_pylist()}
-        return cls(
-            folder.parent,
-            plan,
-            {trial_id: TrialResult.model_validate(row) for trial_id, row in rows.items()},
-            {trial_id: row["mlflow_run_id"] for trial_id, row in rows.items() if row["mlflow_run_id"]},
+            rows = {row["trial_id"]: row for table in tables for row in table.to_pylist()}
+            by_trial = {cell.trial_id: _result(rows[cell.trial_id]) for cell in plan.cells}
+        except (OSError, KeyError, ValueError, Damaged, pa.ArrowException) as error:
+            raise Damaged(f"The results in {folder} are damaged. Run the study's command again.") from error
+        run_ids = {trial_id: row["mlflow_run_id"] for trial_id, row in rows.items() if row["mlflow_run_id"]}
+        # By the name of its folder, which the user may have changed
+        return cls(folder.parent, plan.model_copy(update={"name": folder.name}), by_trial, run_ids)
+
+    @classmethod
+    def read_if_whole(cls, folder: Location) -> "StudyResults | None":
+        try:
+            return cls.read(folder)
+        except Damaged:
+            return None
+
+    def with_files_checked(self) -> "StudyResults":
+        cells = self.plan.trials
+        gone = threaded(lambda cell: files_are_gone(self.out, cell, self.by_trial[cell.trial_id]), cells)
+        ids = (cell.trial_id for cell, is_gone in zip(cells, gone, strict=True) if is_gone)
+        return replace(self, without_files=frozenset(ids))
+
+    def checkpoint(self, cell: Cell) -> str | None:
+        """Relative to the results folder, so that it holds wherever that is moved."""
+        if (
+            cell.reference
+            or self.by_trial[cell.trial_id].state != "complete"
+            or cell.trial_id in self.without_files
+        ):
+            return None
+        return str(TrialFolder.of(self.out, cell.model_id or cell.trial_id).model).removeprefix(
+            f"{self.out}/"
         )
 
     def _row(self, cell: Cell) -> dict[str, Any]:
         result = self.by_trial[cell.trial_id]
-        has_model = result.state == "complete" and not cell.reference
+        origin = result.provenance
         return {
             **cell.model_dump(),
             **result.model_dump(),
@@ -95,8 +123,27 @@ class StudyResults:
             "steps": result.curve[-1].step if result.state == "pruned" else cell.steps,
             "frames": len(result.frame_scores),
             **self.plan.data.columns(),
-            "checkpoint": str(TrialFolder.of(self.out, cell.model_id or cell.trial_id).model)
-            if has_model
-            else None,
+            "checkpoint": self.checkpoint(cell),
             "mlflow_run_id": self.run_ids.get(cell.trial_id),
+            **(origin.model_dump(include={"code", "commit", "command"}) if origin else {}),
+            "provenance": origin and origin.model_dump_json(),
         }
+
+
+def is_outdated(folder: Location) -> bool:
+    """Whether its table, which must be whole, has an earlier format version."""
+    return json.loads(read_table(folder / RESULTS_FILE).schema.metadata[b"dcae"])["version"] < FORMAT_VERSION
+
+
+def files_are_gone(out: Location, cell: Cell, result: TrialResult) -> bool:
+    """Whether a trial that has finished has since lost its record, or its model or a part of that."""
+    if result.state not in ("complete", "diverged"):
+        return False
+    has_model = TrialFolder.of(out, cell.model_id or cell.trial_id).has_model(result)
+    return not (
+        TrialFolder.of(out, cell.trial_id).record.exists() and (has_model or result.state == "diverged")
+    )
+
+
+def _result(row: dict[str, Any]) -> TrialResult:
+    return TrialResult.model_validate(row | {"provenance": json.loads(row.get("provenance") or "null")})

@@ -4,6 +4,7 @@ from collections import Counter
 
 from dcae_platform.output import study_lock
 from dcae_platform.plan import FILE_NAME, Cell, Plan
+from dcae_platform.results import RESULTS_FILE, WITHOUT_FILES, StudyResults, files_are_gone
 from dcae_platform.trial import TrialFolder
 from dcae_storage import locks
 from dcae_storage.bucket import Location
@@ -13,16 +14,23 @@ _FINAL = {"complete", "pruned", "diverged"}
 
 
 def describe(folder: Location) -> str:
-    out, plan = folder.parent, Plan.parse((folder / FILE_NAME).read_bytes(), folder / FILE_NAME)
-    driven = locks.is_held(study_lock(folder))
+    out, driven = folder.parent, locks.is_held(study_lock(folder))
+    table = StudyResults.read(folder) if (folder / RESULTS_FILE).exists() else None
+    plan = Plan.read(folder / FILE_NAME) or StudyResults.read(folder).plan
+    plan, tabled = plan.model_copy(update={"name": folder.name}), table.by_trial if table else {}
 
     def look(cell: Cell) -> tuple[str, str]:
         """The state, and what more there is to say."""
         trial = TrialFolder.of(out, cell.trial_id)
-        if result := plan.result(out, cell.trial_id):
+        result, progress = plan.result(out, cell.trial_id), trial.progress()
+        if (known := result or (None if progress else tabled.get(cell.trial_id))) and files_are_gone(
+            out, cell, known
+        ):
+            return WITHOUT_FILES, f"{known.state}, but {trial.path} or its model is gone or cut short"
+        if result:
             log = f" See {trial.error_log}" if result.state == "failed" and trial.error_log.exists() else ""
             return result.state, f"{result.state}. {result.error}{log}" if result.error else ""
-        if progress := trial.progress():
+        if progress:
             state = "running" if driven else "interrupted"
             return state, f"{state} at step {progress.step:,} of {cell.steps:,}"
         return "waiting", ""

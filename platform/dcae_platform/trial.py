@@ -1,20 +1,30 @@
 """A trial's folder, and the records in it."""
 
+import hashlib
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from dcae_core.errors import UsageError
 from dcae_core.metrics import MAPPING_CONTRAST, CurvePoint, FrameScores, Scores, mean_scores
+from dcae_platform.data_label import DataLabel
+from dcae_platform.provenance import Provenance
 from dcae_platform.records import Damaged, Record
 from dcae_storage.atomic import SCRATCH_SUFFIX
-from dcae_storage.bucket import Location
+from dcae_storage.bucket import Location, children, local_copy, size_of
+
+if TYPE_CHECKING:
+    from dcae_core.checkpoint import Checkpoint
 
 State = Literal["complete", "pruned", "diverged", "failed"]
 # About one grey level of a street's contrast.
 _CONSTANT_BELOW = 0.02
+# NFS goes on answering "not found" for up to 60 s after another machine has written a file.
+VISIBLE_WITHIN_S = 70.0
 
 
 class TrialProgress(Record):
@@ -35,10 +45,17 @@ class TrialResult(Record):
     device: str | None = None
     precision: str | None = None
     workers: int | None = None
+    model_bytes: int | None = None
+    model_sha256: str | None = None
+    provenance: Provenance | None = None
 
     @cached_property
     def scores(self) -> Scores | None:
         return mean_scores([frame.scores for frame in self.frame_scores]) if self.frame_scores else None
+
+    @property
+    def started(self) -> str:
+        return self.provenance.started if self.provenance else ""
 
     def curve_of(self, name: str) -> dict[int, float]:
         return {point.step: point.value for point in self.curve if point.name == name}
@@ -57,6 +74,22 @@ class TrialResult(Record):
             self.state: self.state != "complete",
         }
         return [flag for flag, holds in found.items() if holds]
+
+
+# What a job ends with: a result, or where it stands if it was to stop part of the way.
+Outcome = TrialResult | TrialProgress
+
+
+def read_checkpoint(path: Location) -> "Checkpoint":
+    from dcae_core.checkpoint import Checkpoint  # Reading results must not import PyTorch.
+
+    with local_copy(path) as file:
+        return Checkpoint.read(file)
+
+
+def sha256_of(path: Location) -> str:
+    with local_copy(path) as copy, copy.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -83,29 +116,72 @@ class TrialFolder:
     def error_log(self) -> Location:
         return self.path / "error.log"
 
+    @property
+    def record(self) -> Location:
+        return self.path / "result.json"
+
+    @property
+    def _failure(self) -> Location:
+        return self.path / "failure.json"
+
+    @property
+    def plugin(self) -> Location:
+        return self.path / "plugin"
+
     def result(self) -> TrialResult | None:
+        """A failure has a file of its own, so that it can never take the place of a finished result."""
         try:
-            return TrialResult.read(self.path / "result.json")
+            return TrialResult.read(self.record) or TrialResult.read(self._failure)
         except Damaged:
-            return TrialResult(state="failed", config="{}", error="Its result.json is damaged.")
+            damaged = TrialResult(state="failed", config="{}", error="Its record is damaged.")
+            return TrialResult.read_if_whole(self._failure) or damaged
 
     def progress(self) -> TrialProgress | None:
-        return TrialProgress.read(self.path / "progress.json")
+        return TrialProgress.read_if_whole(self.path / "progress.json")
 
-    def is_done(self) -> bool:
-        """A diverged trial would diverge again. A failed one deserves another try."""
-        result = self.result()
-        return result is not None and result.state != "failed"
+    def data_of(self, result: TrialResult) -> DataLabel | None:
+        """What it was trained and scored on. A result of version 1 leaves that to its model."""
+        if result.provenance:
+            return result.provenance.data
+        try:
+            return DataLabel.model_validate(read_checkpoint(self.model).notes["data"])
+        except (FileNotFoundError, UsageError):
+            return None
+
+    def has_model(self, result: TrialResult) -> bool:
+        """A quick look, by the size alone."""
+        size = size_of(self.model)
+        return size == result.model_bytes if result.model_bytes else size > 0
+
+    def model_is_whole(self, result: TrialResult) -> bool:
+        if not (self.has_model(result) or (self.model in children(self.path) and self.has_model(result))):
+            return False  # Listing the folder has made NFS look again.
+        if result.model_sha256:
+            return sha256_of(self.model) == result.model_sha256
+        try:
+            return bool(read_checkpoint(self.model))
+        except UsageError:
+            return False
+
+    def wait_for_files(self, deadline: float | None = None) -> TrialResult | None:
+        """The result of a trial that has ended on another machine, once that and its model show here."""
+        deadline = deadline or time.monotonic() + VISIBLE_WITHIN_S
+        while not ((result := self.result()) and (not result.model_bytes or self.has_model(result))):
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(0.5)
+        return result
 
     def report(self, progress: TrialProgress) -> None:
         progress.write(self.path / "progress.json")
 
-    def finish(self, result: TrialResult) -> None:
-        result.write(self.path / "result.json")
+    def finish(self, result: TrialResult) -> TrialResult:
+        result.write(self._failure if result.state == "failed" else self.record)
         (self.path / "progress.json").unlink(missing_ok=True)
         if result.state != "failed":
-            for leftover in (self.resume, self.error_log):
+            for leftover in (self.resume, self.error_log, self._failure):
                 leftover.unlink(missing_ok=True)
+        return result
 
     def drop_scratch(self) -> None:
         """Remove the half-written files of a killed worker. Only the holder of the trial's lock may."""
@@ -114,10 +190,14 @@ class TrialFolder:
                 scratch.unlink(missing_ok=True)
 
     def reopen(self) -> None:
-        """Forget how an earlier attempt ended, but keep its checkpoint."""
-        if not self.is_done():
-            for name in ("result.json", "progress.json"):
-                (self.path / name).unlink(missing_ok=True)
+        """Forget how an earlier attempt ended, but keep its checkpoint, and any result that is final."""
+        for leftover in (self._failure, self.path / "progress.json"):
+            leftover.unlink(missing_ok=True)
+        if (result := self.result()) and result.state == "failed":
+            self.discard_result()
+
+    def discard_result(self) -> None:
+        self.record.unlink(missing_ok=True)
 
     def abandon(self) -> None:
         """Free the checkpoint of a trial that was stopped early."""

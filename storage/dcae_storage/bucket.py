@@ -4,14 +4,18 @@ import errno
 import functools
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from dcae_storage.errors import DataError
+
+# The files that one process replaces while another reads them
+_REWRITTEN, _READS = (".json", ".parquet"), 50
 
 
 class Listed(NamedTuple):
@@ -68,8 +72,32 @@ class BucketPath:
         }
 
     def read_bytes(self) -> bytes:
+        """PyArrow asks for the size and then for that many bytes, which cuts short a newer object."""
+        for _ in range(_READS):
+            with self._system() as system, system.open_input_file(str(self.key)) as file:
+                if self.suffix not in _REWRITTEN:
+                    return file.read()
+                try:
+                    content = file.read()
+                except OSError:
+                    if self._version() == file.metadata().get("ETag"):
+                        raise
+                else:
+                    if self._version() == file.metadata().get("ETag"):
+                        return content
+        raise OSError(errno.EIO, "It changed during every attempt to read it", str(self))
+
+    def stat_size(self) -> int:
         with self._system() as system, system.open_input_file(str(self.key)) as file:
-            return file.read()
+            return file.size()
+
+    def remove_tree(self) -> None:
+        with suppress(FileNotFoundError), self._system() as system:
+            system.delete_dir(str(self.key))
+
+    def _version(self) -> bytes | None:
+        with self._system() as system, system.open_input_file(str(self.key)) as file:
+            return file.metadata().get("ETag")
 
     def upload(self, file: Path) -> None:
         """The object appears whole or not at all."""
@@ -138,6 +166,31 @@ def children(folder: Location) -> list[Location]:
     """In order; none if there is no such folder."""
     found: list[Location] = list(folder.iterdir()) if folder.is_dir() else []
     return sorted(found, key=str)
+
+
+def size_of(path: Location) -> int:
+    """The bytes in a file, or in all the files below a folder; 0 if there is neither."""
+    try:
+        if isinstance(path, BucketPath):
+            return (
+                sum(each.size for each in BucketPath(path.key).listing.values())
+                if path.is_dir()
+                else path.stat_size()
+            )
+        files = [each for each in path.rglob("*") if not each.is_dir()] if path.is_dir() else [path]
+        return sum(each.lstat().st_size if each != path else each.stat().st_size for each in files)
+    except FileNotFoundError:
+        return 0
+
+
+def remove(path: Location) -> None:
+    """A file, or a folder with all that it holds. Of a link, only the link."""
+    if not path.is_dir() or (isinstance(path, Path) and path.is_symlink()):
+        path.unlink(missing_ok=True)
+    elif isinstance(path, BucketPath):
+        path.remove_tree()
+    else:
+        shutil.rmtree(path)
 
 
 @contextmanager

@@ -5,7 +5,8 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from filelock import FileLock, Timeout
 
@@ -19,14 +20,35 @@ class Held(Exception):
     """Another live process has the lock."""
 
 
-def locked(path: Location, *, wait: bool) -> AbstractContextManager[object]:
+class Lost(Exception):
+    """The holder was silent for so long that another process has taken the lock."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """Proof of holding a lock. It can be sent to the processes that write under that lock."""
+
+    mark: BucketPath | None = None  # A file system's lock needs none, since only death ends it.
+
+    def check(self) -> None:
+        """Call this before each write that the lock protects."""
+        if self.mark and not self.mark.exists():
+            raise Lost(f"Another process has taken over {self.mark.parent.parent}.")
+
+
+@contextmanager
+def locked(path: Location, *, wait: bool) -> Iterator[Lease]:
     if isinstance(path, BucketPath):
-        return _leased(path, wait)
+        with _leased(path, wait) as lease:
+            yield lease
+        return
     try:
         # The second lets `is_held` in another process finish its look.
-        return FileLock(path).acquire(timeout=-1 if wait else 1)
+        held = FileLock(path).acquire(timeout=-1 if wait else 1)
     except Timeout as error:
         raise Held from error
+    with held:
+        yield Lease()
 
 
 def is_held(path: Location) -> bool:
@@ -40,11 +62,12 @@ def is_held(path: Location) -> bool:
 
 
 @contextmanager
-def _leased(folder: BucketPath, wait: bool) -> Iterator[None]:
+def _leased(folder: BucketPath, wait: bool) -> Iterator[Lease]:
     """A bucket has no locks. Each contender writes an object and then lists them, and must be alone.
 
     S3 lists every finished write, so of two contenders at least one sees the other. The holder keeps
-    writing its object, and one that has grown old by the server's clock is a dead holder's.
+    writing its object, and one that has grown old by the server's clock is a dead holder's. A holder
+    whose object has been removed for that reason never writes it again.
     """
     first_seen: dict[str, float] = {}
     while True:
@@ -64,14 +87,23 @@ def _leased(folder: BucketPath, wait: bool) -> Iterator[None]:
     released = threading.Event()
 
     def renew() -> None:
+        renewed_s = time.time()
         while not released.wait(RENEWAL_S):
             with suppress(OSError):
+                started_s = time.time()
+                if not mine.exists():
+                    return
                 atomic.write(mine, b"")
+                # So late, it may have been removed between the look and the write.
+                if time.time() - renewed_s > EXPIRY_S - RENEWAL_S and _leases(folder).keys() - {mine.name}:
+                    mine.unlink(missing_ok=True)
+                    return
+                renewed_s = started_s
 
     thread = threading.Thread(target=renew, daemon=True)
     thread.start()
     try:
-        yield
+        yield Lease(mine)
     finally:
         released.set()
         thread.join()

@@ -1,6 +1,10 @@
 """The `dcae` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-from dcae_platform.cli import data, evaluate, inspect, serve, sweep, train
+from typing import Annotated
+
+import typer
+
+from dcae_platform.cli import data, delete, evaluate, inspect, serve, sweep, train
 from dcae_platform.cli.shared import new_app, run_app
 
 app = new_app("Ablations of depth completion methods, on Ray.")
@@ -15,9 +19,29 @@ for command in (
     inspect.status,
     inspect.report,
     inspect.ui,
+    delete.delete,
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")
+
+
+def _print_versions(asked: bool) -> None:
+    if asked:
+        from dcae_platform.versions import commit, versions
+
+        for name, version in versions().items():
+            print(name, version, *([f"(commit {commit()})"] if name == "dcae" and commit() else []))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_versions, is_eager=True, help="Show the versions in use."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

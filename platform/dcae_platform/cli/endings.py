@@ -11,7 +11,8 @@ from dcae_platform.preparation import Prepared
 from dcae_platform.report.html import REPORT_FILE
 from dcae_platform.report.terminal import print_tables
 from dcae_platform.results import StudyResults
-from dcae_platform.search.runner import WINNER_FILE, PreparedSearch
+from dcae_platform.search.runner import PreparedSearch
+from dcae_platform.study_folder import WINNER_FILE
 from dcae_platform.trial import TrialFolder
 
 
@@ -42,11 +43,11 @@ def conclude_search(selected: StudyResults, rerun: StudyResults | None) -> None:
 
 
 def list_trials(study: Prepared) -> None:
-    pending = study.pending()
-    print(study.plan.title, *study.plan.remarks, sep="\n")
+    pending = {trial.id: trial.config for trial in study.pending()}
+    print(study.plan.title, *study.store.notices(), *study.plan.remarks, sep="\n")
     for cell in study.plan.trials:
-        scoring = " (scoring only)" * bool(cell.model_id)
-        print(f"{cell.trial_id}  {'to run' if cell.trial_id in pending else 'done  '}  {cell.label}{scoring}")
+        more = " (scoring only)" * bool(cell.model_id) + " (old code)" * cell.old_code
+        print(f"{cell.trial_id}  {'to run' if cell.trial_id in pending else 'done  '}  {cell.label}{more}")
     trials = {cell.trial_id for cell in study.plan.trials}
     models = sum(config.trains_here for config in pending.values())
     print(f"{len(trials)} trials, {len(trials & set(pending))} to run. Models to train: {models}.")
@@ -55,11 +56,11 @@ def list_trials(study: Prepared) -> None:
 
 
 def list_search(prepared: PreparedSearch) -> None:
-    study, done = prepared.selection, 0
-    print(study.plan.title)
+    study, done = prepared.selection, len(prepared.accepted)
+    print(study.plan.title, *study.store.notices(), *study.plan.remarks, sep="\n")
     for key, part in prepared.search.space.items():
         print(f"{key}: {part}")
-    earlier = Plan.read(study.out / study.plan.name / plan.FILE_NAME)
+    earlier = Plan.read_if_whole(study.out / study.plan.name / plan.FILE_NAME)
     for cell in earlier.cells if earlier and earlier.key == study.plan.key else []:
         result = study.plan.result(study.out, cell.trial_id)
         done += bool(result and result.state != "failed")
@@ -69,7 +70,9 @@ def list_search(prepared: PreparedSearch) -> None:
         f"{prepared.trials} trials, {left} to run. Then winner and default train on {prepared.seeds} seeds."
     )
     if left:
-        configs = [prepared.samples[at % len(prepared.samples)] for at in range(left + 2 * prepared.seeds)]
+        configs = [
+            prepared.samples[at % len(prepared.samples)].config for at in range(left + 2 * prepared.seeds)
+        ]
         print(f"Estimated cost, if none is pruned: {estimate_cost(configs, study.data)}.")
 
 

@@ -48,6 +48,10 @@ WaitOption = Annotated[
     typer.Option("--wait", help="Ask an autoscaler for nodes, and wait for them. Needs --cpus and --gpus."),
 ]
 CacheOption = Annotated[bool, typer.Option(help="Pack the frames into the frame cache first.")]
+AcceptOption = Annotated[
+    bool,
+    typer.Option("--accept-old-code", help="Use finished trials that differ only in the code that ran."),
+]
 PluginOption = Annotated[Path | None, typer.Option(help="A Python file that registers a method of your own.")]
 MODEL_HELP = "A checkpoint; a study's folder, for its best; runs:/ID; or a method that needs no training."
 ModelOption = Annotated[str, typer.Option(help=MODEL_HELP)]

@@ -75,6 +75,7 @@ def sweep_main(study: "Study") -> None:
         parallel: shared.ParallelOption = None,
         wait: shared.WaitOption = False,
         cache: shared.CacheOption = True,
+        accept_old_code: shared.AcceptOption = False,
         dry_run: Annotated[
             bool, typer.Option("--dry-run", help="List the trials and their cost, and run none.")
         ] = False,
@@ -86,9 +87,15 @@ def sweep_main(study: "Study") -> None:
         from dcae_platform.preparation import prepare
         from dcae_platform.runner import run_study
         from dcae_platform.search.runner import prepare_search, run_search
+        from dcae_platform.trial_store import Options
 
         budget, changes = budget or shared.default_budget(data), shared.parse_changes(settings)
-        where = (data, resolve_out(out), Request(workers, cpus, gpus, parallel, wait))
+        where = (
+            data,
+            resolve_out(out),
+            Request(workers, cpus, gpus, parallel, wait),
+            Options(accept_old_code, dry_run),
+        )
         if isinstance(study, Search) and not (baseline or variants or small):
             search = prepare_search(
                 study.configured(budget, changes), budget, trials or 20, seeds, latency, *where
@@ -105,15 +112,15 @@ def sweep_main(study: "Study") -> None:
         configured = sized.configured(budget, changes)
         if baseline:
             configured = replace(configured, baseline=sized.variant_named(baseline))
-        configured = configured.only(list(map(sized.variant_named, variants))) if variants else configured
+        only = [sized.variant_named(name) for name in variants or []]
         for key in changes:
             if keeping := [
                 name
-                for name, variant in configured.variants.items()
+                for name, variant in (configured.only(only) if only else configured).variants.items()
                 if isinstance(variant, Mapping) and {key, key.split(".")[0]} & set(variant)
             ]:
                 say(f"--set {key} leaves out the variants that set it themselves: {', '.join(keeping)}.")
-        prepared = prepare(configured, budget, seeds, *where)
+        prepared = prepare(configured, budget, seeds, *where, only)
         if dry_run:
             return endings.list_trials(prepared)
         say(prepared.plan.title)

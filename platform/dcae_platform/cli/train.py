@@ -14,7 +14,10 @@ def train(
     method: Annotated[
         str | None, typer.Option(help="dcae (the default), dcae-plus, s2d, nlspn, another, or your own.")
     ] = None,
-    config: Annotated[str | None, typer.Option(help="A search's winner.json, in place of --method.")] = None,
+    config: Annotated[
+        str | None,
+        typer.Option(help="A search's winner.json or a trial's result.json, in place of --method."),
+    ] = None,
     plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
     out: shared.OutOption = None,
@@ -25,6 +28,7 @@ def train(
     cpus: shared.CpusOption = None,
     wait: shared.WaitOption = False,
     cache: shared.CacheOption = True,
+    accept_old_code: shared.AcceptOption = False,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Train one model on Ray Train, and leave it in OUT/model.safetensors."""
@@ -34,12 +38,16 @@ def train(
     from dcae_platform.cli.evaluate import print_scores
     from dcae_platform.config_file import read_config
     from dcae_platform.console import say
+    from dcae_platform.data import Data
+    from dcae_platform.model_file import model_path, original_of
     from dcae_platform.output import resolve_out
     from dcae_platform.placement import Request
     from dcae_platform.preparation import prepare
+    from dcae_platform.rerun import data_for_rerun
     from dcae_platform.runner import run_study
     from dcae_platform.study import Ablation
     from dcae_platform.trial import TrialFolder
+    from dcae_platform.trial_store import Options
     from dcae_storage import atomic
     from dcae_storage.bucket import location
 
@@ -47,33 +55,37 @@ def train(
         raise UsageError("Give --method or --config, not both.")
     if plugin:
         plugins.load(plugin)
+    source: Data | str | None = data
     if config:
-        name, base = Path(config).stem, read_config(location(config))
+        name, file = Path(config).stem, read_config(location(config))
+        base = file.config
+        if file.record:
+            name, source = base.method.name, data_for_rerun(location(config), file.record, base, data)
     else:
         name, budget = method or "dcae", budget or shared.default_budget(data)
         base = presets.named(name)
     study = Ablation("train", base, {name: {}}).configured(budget, shared.parse_changes(settings))
+    folder, request = resolve_out(out), Request(workers, cpus, gpus, wait=wait)
+    original_of(folder / study.name)  # A refusal must come before the training.
     prepared = prepare(
-        study,
-        budget or "as in the config",
-        1,
-        data,
-        resolve_out(out),
-        Request(workers, cpus, gpus, wait=wait),
+        study, budget or "as in the config", 1, source, folder, request, Options(accept_old_code)
     )
-    say(f"{name} on {prepared.plan.data}. Budget {prepared.plan.budget}.")
+    say(f"{name} on {prepared.plan.conditions}")
     results = run_study(prepared, cache=cache, on_train=True)
 
     [cell] = results.plan.trials
-    result = results.by_trial[cell.trial_id]
-    trained = TrialFolder.of(results.out, cell.model_id or cell.trial_id).model
-    model = results.out / trained.name
+    result, model, earlier = results.by_trial[cell.trial_id], model_path(folder), original_of(results.folder)
+    trained = TrialFolder.of(folder, cell.model_id or cell.trial_id).model
     if result.scores:
         atomic.copy(trained, model)
+    else:
+        model.unlink(missing_ok=True)  # Or it would pass for the model of the new report.
+    if earlier and earlier != trained:
+        say(f"The model that was in {model} is kept as {earlier}.")
     conclude(results, stderr=as_json)
     if not result.scores:
         sys.exit(f"Error: {result.error} Lower optimizer.learning_rate with --set.")
-    print(f"Model:  {model}", file=sys.stderr if as_json else sys.stdout)
+    print(f"Model:  {model} ({result.parameters:,} parameters)", file=sys.stderr if as_json else sys.stdout)
     if as_json:
         context = results.plan.data.columns() | {
             "supervision": cell.supervision,

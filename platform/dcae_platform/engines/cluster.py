@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -26,6 +26,8 @@ from dcae_platform.console import say
 from dcae_platform.identity import PACKAGE_FOLDERS
 from dcae_platform.placement import Node, Placement
 from dcae_storage.errors import DataError, first_few
+
+Answer = TypeVar("Answer")
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _TOKEN = secrets.token_hex(32)  # One for the process, since Ray keeps the first that it reads.
@@ -53,20 +55,22 @@ class Cluster:
 
     def wait_for(self, placement: Placement) -> list[Node]:
         """The nodes that can take a worker, once a whole trial fits."""
-        vigil = Vigil(placement)
-        if not vigil.is_over(nodes := self.nodes()):
+        waiter = NodeWaiter(placement)
+        if not waiter.is_over(nodes := self.nodes()):
             # An autoscaler adds nodes for what is asked of Ray and does not fit.
             asked = ray.util.placement_group(
                 [{"CPU": placement.cpus, "GPU": placement.gpus}] * placement.workers
             )
             try:
-                while not vigil.is_over(nodes := self.nodes()):
+                while not waiter.is_over(nodes := self.nodes()):
                     time.sleep(1)
             finally:
                 ray.util.remove_placement_group(asked)
         return [node for node in nodes if node.holds(placement.cpus, placement.gpus)]
 
-    def on_each(self, nodes: Sequence[Node], function: Callable[..., None], *arguments: object) -> None:
+    def on_each(
+        self, nodes: Sequence[Node], function: Callable[..., Answer], *arguments: object
+    ) -> list[Answer]:
         """Call it on all the nodes at once. The first error is raised; a node that dies is passed over."""
         task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(function)
         calls = {
@@ -75,6 +79,7 @@ class Cluster:
             ): node
             for node in nodes
         }
+        answers = []
         while calls:
             done, _ = ray.wait(list(calls), timeout=_REMINDER_S)
             if not done:
@@ -82,7 +87,7 @@ class Cluster:
                 continue
             node = calls.pop(done[0])
             try:
-                ray.get(done[0])
+                answers.append(ray.get(done[0]))
             except (ray.exceptions.RayTaskError, ray.exceptions.RuntimeEnvSetupError) as error:
                 cause = unwrapped(error)
                 last = str(cause).strip().rpartition("\n")[2]
@@ -90,9 +95,22 @@ class Cluster:
                 raise UsageError(f"Node {node.name} is not ready. {last}{cure}") from error
             except ray.exceptions.RayError:
                 continue
+        return answers
+
+    def on_a_worker(
+        self, placement: Placement, function: Callable[..., Answer], *arguments: object
+    ) -> Answer | None:
+        """Call it with the resources of one worker. None if it fails, however that happens."""
+        task: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_calls=1, max_retries=0)(
+            function
+        )
+        try:
+            return ray.get(task.remote(*arguments))
+        except ray.exceptions.RayError:
+            return None
 
 
-class Vigil:
+class NodeWaiter:
     """Says, now and then, that no trial fits the nodes."""
 
     def __init__(self, placement: Placement) -> None:
@@ -115,10 +133,16 @@ def unwrapped(error: BaseException) -> BaseException:
     return error
 
 
+def cluster_address() -> str | None:
+    """Of the cluster that a study would join. None if it would start an embedded Ray."""
+    address = os.environ.get("RAY_ADDRESS") or _local_cluster()
+    return None if address == "local" else address
+
+
 @contextmanager
 def connected() -> Iterator[Cluster]:
-    address = os.environ.get("RAY_ADDRESS") or _local_cluster()
-    embedded = address in (None, "local")
+    address = cluster_address()
+    embedded = address is None
     environment = _private_environment() if embedded else {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}
     with mock.patch.dict(os.environ, environment):
         if embedded:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import ray
@@ -20,25 +20,31 @@ from torch import distributed
 from dcae_core import hardware
 from dcae_core.workers import Workers
 from dcae_platform.engines.cluster import Cluster
-from dcae_platform.job import Deaths, Job, attempt, record_failure, stop_if_disk_full
+from dcae_platform.job import Job, RetryPolicy, attempt, record_failure, stop_if_disk_full
 from dcae_platform.placement import Placement
+from dcae_platform.trial import Outcome
 from dcae_platform.work import run_trial
+from dcae_storage import locks
 
 
-def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
-    def work() -> None:
+def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
+    return attempt(job, lambda held: _train(held, placement, cluster))
+
+
+def _train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
+    def work() -> Outcome:
         context = train.get_context()
         device = get_device() if placement.gpus else hardware.device(gpu=False)
         workers = Workers(device, context.get_world_rank(), context.get_world_size())
         try:
-            run_trial(job, workers, placement.cpus)
+            return run_trial(job, workers, placement.cpus)
         except Exception as error:
-            # Losing a peer is no fault of the trial. Gloo's errors have no class of their own.
-            if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
+            # Losing a peer or the lock is no fault of the trial. Gloo's errors have no class of their own.
+            if not isinstance(error, distributed.DistError | locks.Lost) and "gloo" not in str(error).lower():
                 record_failure(job, error)
             raise
 
-    def fit() -> None:
+    def fit() -> Outcome:
         # This watchdog asks the API server, which an embedded Ray lacks, and would hold up each end by 12 s.
         unwatched = mock.patch.object(
             data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback
@@ -48,8 +54,8 @@ def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
             unwatched if cluster.embedded else nullcontext(),
             mock.patch.dict(os.environ, RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5"),  # How soon it sees the end
         ):
-            TorchTrainer(
-                work,
+            ended: Any = TorchTrainer(
+                cast(Any, work),  # Ray's annotations are those of Train V1.
                 torch_config=_OneHostConfig(folder=scratch) if cluster.embedded else TorchConfig(),
                 scaling_config=train.ScalingConfig(
                     num_workers=placement.workers,
@@ -58,19 +64,18 @@ def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> None:
                 ),
                 run_config=train.RunConfig(name=Path(scratch).name, storage_path=scratch),
             ).fit()
+        return cast(Outcome, ended.return_value)  # The first worker's
 
-    def persist() -> None:
-        deaths = Deaths()
-        while True:
-            try:
-                return fit()
-            except (train.TrainingFailedError, ray.exceptions.RayActorError) as error:
-                for cause in getattr(error, "worker_failures", {}).values():
-                    stop_if_disk_full(cause)
-                if not deaths.survives(job, error):
-                    return
-
-    attempt(job, persist)
+    retries = RetryPolicy()
+    while True:
+        try:
+            return fit()
+        except (train.TrainingFailedError, ray.exceptions.RayActorError) as error:
+            for cause in getattr(error, "worker_failures", {}).values():
+                stop_if_disk_full(cause)
+            job.lease.check()
+            if result := retries.final_result(job, error):
+                return result
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """Many jobs on Ray Tune.
 
-Tune places them and replaces dead actors. What is done, and where to resume, is read from the trials' own
-folders: after a killed driver, Tune's own restore would start them again from the first step.
+Tune places them, replaces dead actors, and brings back each outcome, which shared storage may show only
+later. Where to resume is read from the trials' own folders: after a killed driver, Tune's own restore would
+start them again from the first step.
 """
 
 import io
 import logging
 import os
+import pickle
 import tempfile
 import time
 from collections import deque
@@ -19,12 +21,13 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from dcae_platform.engines.cluster import Cluster, Vigil, unwrapped
-from dcae_platform.job import Deaths, Job, JobSource, attempt, require_trace
+from dcae_platform.engines.cluster import Cluster, NodeWaiter, unwrapped
+from dcae_platform.job import Job, JobSource, RetryPolicy, attempt
 from dcae_platform.placement import Placement
+from dcae_platform.trial import Outcome, TrialResult
 from dcae_platform.work import run_alone
 
-Work = Callable[[Job, Placement], None]
+Work = Callable[[Job, Placement], Outcome]
 _RECOUNT_S = 2.0
 
 
@@ -69,12 +72,12 @@ class _Feeder(Searcher):
         super().__init__()
         self._source, self._placement, self._cluster = source, placement, cluster
         self._running: dict[str, Job] = {}
-        self._again, self._deaths, self._vigil = deque[Job](), Deaths(), Vigil(placement)
+        self._again, self._retries, self._waiter = deque[Job](), RetryPolicy(), NodeWaiter(placement)
         self._slots, self._recount_at = 0, 0.0
 
     def suggest(self, trial_id: str) -> Any:
         if time.monotonic() >= self._recount_at:
-            self._vigil.is_over(nodes := self._cluster.nodes())
+            self._waiter.is_over(nodes := self._cluster.nodes())
             self._slots, self._recount_at = self._placement.at_once(nodes), time.monotonic() + _RECOUNT_S
         if len(self._running) >= self._slots:
             return None
@@ -83,13 +86,13 @@ class _Feeder(Searcher):
             return {"job": job}
         return None if self._running else Searcher.FINISHED
 
-    def end(self, trial_id: str, error: BaseException | None) -> None:
+    def end(self, trial_id: str, ending: Outcome | BaseException) -> None:
         job = self._running.pop(trial_id)
-        if error and self._deaths.survives(job, error):
+        outcome = self._retries.final_result(job, ending) if isinstance(ending, BaseException) else ending
+        if outcome is None:
             self._again.append(job)
         else:
-            require_trace(job)
-            self._source.ended(job)
+            self._source.ended(job, outcome)
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         """Tune tells a searcher that a trial failed, but only a callback why. So `_Ends` does the telling."""
@@ -105,13 +108,21 @@ class _Ends(tune.Callback):
     """Notes how trials end, and tells the feeder between Tune's steps, where an error ends the run as is."""
 
     def __init__(self, feeder: _Feeder) -> None:
-        self._feeder, self._ended = feeder, dict[str, BaseException | None]()
+        self._feeder, self._ended = feeder, dict[str, Outcome | BaseException]()
+        self._outcomes: dict[str, Outcome] = {}
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict, **_: Any
+    ) -> None:
+        if "outcome" in result:  # Taken out, or Tune would keep it to the study's end.
+            self._outcomes[trial.trial_id] = pickle.loads(result.pop("outcome"))
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._ended[trial.trial_id] = None
+        self._ended[trial.trial_id] = self._outcomes.pop(trial.trial_id)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
-        self._ended[trial.trial_id] = unwrapped(trial.get_pickled_error() or RuntimeError("The worker died."))
+        error = unwrapped(trial.get_pickled_error() or RuntimeError("The worker died."))
+        self._ended[trial.trial_id] = self._outcomes.pop(trial.trial_id, error)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         while self._ended:
@@ -123,8 +134,14 @@ def _trial(config: dict[str, Job], placement: Placement, cluster: Cluster, work:
     if placement.workers > 1:
         from dcae_platform.engines.train import run_on_train  # Seconds of imports that other trials skip.
 
-        run_on_train(job, placement, cluster)
-        return
-    attempt(job, lambda: work(job, placement))
-    if placement.gpus and (result := job.folder.result()) and result.state == "failed":
+        outcome = run_on_train(job, placement, cluster)
+    else:
+        outcome = attempt(job, lambda held: work(held, placement))
+    tune.report({"outcome": pickle.dumps(outcome)})  # As bytes, which Tune's copies of a result share
+    if (
+        placement.gpus
+        and placement.workers == 1
+        and isinstance(outcome, TrialResult)
+        and outcome.state == "failed"
+    ):
         raise RuntimeError("A CUDA error spoils its process, so Tune must not use this actor again.")

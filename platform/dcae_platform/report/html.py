@@ -66,8 +66,8 @@ def _rerun_of(search: StudyResults) -> StudyResults | None:
     folder = search.out / search.plan.rerun_name
     if not (search.plan.search and search.plan.search.winner and (folder / RESULTS_FILE).exists()):
         return None
-    rerun = StudyResults.read(folder)
-    return rerun if rerun.plan.winner_of == search.plan.search.winner else None
+    rerun = StudyResults.read_if_whole(folder)
+    return rerun if rerun and rerun.plan.winner_of == search.plan.search.winner else None
 
 
 def _embedded(content: bytes, kind: str = "png") -> str:

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-Verdict = Literal["better", "worse", "no detectable difference", "no verdict"]
+Verdict = Literal["better", "worse", "no detectable difference", "same model", "no verdict"]
 Key = TypeVar("Key", bound=Hashable)
 # The errors of a variant and of its base on each seed; None where the trial diverged or failed.
 Pairs = Sequence[tuple[float | None, float | None]]
@@ -42,11 +42,17 @@ def compare(family: Mapping[Key, Pairs]) -> dict[Key, Comparison]:
         key: [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
         for key, pairs in family.items()
     }
-    adjusted = holm({key: _p_value(values) for key, values in changes.items() if len(values) > 1})
+    # Errors that agree to the last bit come from one model, and there is nothing to test.
+    same = {key for key, values in changes.items() if values and all(a == b for a, b in family[key])}
+    adjusted = holm(
+        {key: _p_value(values) for key, values in changes.items() if len(values) > 1 and key not in same}
+    )
     found = {}
     for key, values in changes.items():
-        change, p = estimate(values), adjusted.get(key)
-        found[key] = Comparison(change, len(values), p, _verdict(change, p, family[key]))
+        change, p = None if key in same else estimate(values), adjusted.get(key)
+        found[key] = Comparison(
+            change, len(values), p, "same model" if key in same else _verdict(change, p, family[key])
+        )
     return found
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from dcae_core.metrics import Scores
 from dcae_platform.plan import Cell
 from dcae_platform.report.statistics import Comparison, Estimate, Pairs, compare, estimate
-from dcae_platform.results import StudyResults
+from dcae_platform.results import WITHOUT_FILES, StudyResults
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,13 @@ def summarise(results: StudyResults) -> list[Summary]:
 def _summary(results: StudyResults, cells: list[Cell]) -> Summary:
     by_seed = {cell.seed: results.by_trial[cell.trial_id] for cell in cells}
     latencies_ms = [result.latency_ms for result in by_seed.values() if result.latency_ms]
+    flags = [flag for result in by_seed.values() for flag in result.flags]
+    flags += ["from old code" for cell in cells if cell.old_code]
+    flags += [WITHOUT_FILES for cell in cells if cell.trial_id in results.without_files]
     return Summary(
         cells,
         {seed: result.scores for seed, result in by_seed.items() if result.scores},
-        Counter(flag for result in by_seed.values() for flag in result.flags),
+        Counter(flags),
         next((result.parameters for result in by_seed.values() if result.parameters), None),
         median(latencies_ms) if latencies_ms else None,
     )
@@ -95,8 +98,18 @@ def factor_effects(summaries: list[Summary]) -> list[Effect]:
     family: dict[tuple[str, Any, Any, tuple[str, ...]], Pairs] = {}
     for (factor, grid), rows in levels.items():
         first, *others = rows
-        family |= {(factor, level, first, grid): _paired(rows[level], rows[first]) for level in others}
+        for level in others:
+            # A table that is run in parts may lack some rows, and the average must be over the same ones.
+            ours, theirs = ({_apart_from(factor, row): row for row in rows[each]} for each in (level, first))
+            if both := [key for key in ours if key in theirs]:
+                family[factor, level, first, grid] = _paired(
+                    [ours[k] for k in both], [theirs[k] for k in both]
+                )
     return [Effect(*key[:3], comparison) for key, comparison in compare(family).items()]
+
+
+def _apart_from(factor: str, row: Summary) -> str:
+    return repr([row.first.variant, *(level for key, level in row.first.factors.items() if key != factor)])
 
 
 def _paired(ours: list[Summary], theirs: list[Summary]) -> Pairs:
@@ -104,4 +117,5 @@ def _paired(ours: list[Summary], theirs: list[Summary]) -> Pairs:
         whole = all(seed in row.scores for row in rows)
         return fmean(row.scores[seed].rmse_mm for row in rows) if whole else None
 
-    return [(error_mm(ours, cell.seed), error_mm(theirs, cell.seed)) for cell in ours[0].cells]
+    seeds = set.intersection(*({cell.seed for cell in row.cells} for row in (*ours, *theirs)))
+    return [(error_mm(ours, seed), error_mm(theirs, seed)) for seed in sorted(seeds)]

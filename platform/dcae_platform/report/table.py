@@ -9,10 +9,21 @@ from dcae_platform.report import columns
 from dcae_platform.report.columns import Column
 from dcae_platform.report.statistics import Comparison, Estimate
 from dcae_platform.report.summary import Summary, factor_effects
-from dcae_platform.results import StudyResults
+from dcae_platform.results import WITHOUT_FILES, StudyResults
 
 Row = dict[str, str]  # Text by heading
-_WORDS = ("variant", "factor", "verdict", "flags", "state", "studies", "settings", "inputs", "supervision")
+_WORDS = (
+    "variant",
+    "factor",
+    "verdict",
+    "flags",
+    "state",
+    "studies",
+    "settings",
+    "inputs",
+    "supervision",
+    "code",
+)
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,7 @@ def _variant_table(
             {"seeds": "" if cell.reference else str(len(summary.scores))}
             | {column.heading: score_text(column, summary.of(column.score)) for column in shown}
             | _compared(plan, f"RMSE vs {'base' if plan.sectioned else plan.baseline}", summary.comparison)
+            | {"parameters": f"{summary.parameters:,}" if summary.parameters else ""}
             | (_needs(summary) if plan.sectioned else {})
             | (figures(cell.variant) if like_paper else dict.fromkeys(figures(""), ""))
             | {column.heading: score_text(column, summary.of(column.score)) for column in further}
@@ -100,7 +112,6 @@ def _variant_table(
 
 def _needs(summary: Summary) -> Row:
     return {
-        "parameters": f"{summary.parameters:,}" if summary.parameters else "",
         "latency ms": f"{summary.latency_ms:,.0f}" if summary.latency_ms else "",
         "inputs": summary.first.inputs,
     }
@@ -129,7 +140,7 @@ def _compared(plan: Plan, heading: str, comparison: Comparison | None) -> Row:
 
 
 def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
-    text = _training_note(plan)
+    text = " ".join([_training_note(plan), *_remarks(plan)])
     if plan.sectioned:
         text = (
             "Each section's base is its row without a verdict. Latency is that of one whole frame in fp32, "
@@ -152,7 +163,16 @@ def _training_note(plan: Plan) -> str:
     if not any(variants.values()):
         return "Ground truth was used for scoring only."
     who = "every model" if all(variants.values()) else ", ".join(name for name in variants if variants[name])
-    return " ".join([f"Trained on ground truth: {who}.", *plan.remarks])
+    return f"Trained on ground truth: {who}."
+
+
+def _remarks(plan: Plan) -> list[str]:
+    if not any(cell.old_code for cell in plan.cells):
+        return plan.remarks
+    return [
+        *plan.remarks,
+        "Trials from old code were trained before a change to it, and accepted as they are.",
+    ]
 
 
 def _effect_tables(plan: Plan, summaries: list[Summary]) -> list[TextTable]:
@@ -175,6 +195,9 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
         winner, front = (outcome.winner, outcome.front * outcome.latency) if outcome else (None, [])
         marks = ["winner"] * (cell.trial_id == winner) + ["Pareto front"] * (cell.trial_id in front)
         marks += [f"at step {result.curve[-1].step:,}"] if result.state == "pruned" else result.flags
+        marks += ["from old code"] * cell.old_code + [WITHOUT_FILES] * (
+            cell.trial_id in results.without_files
+        )
         drawn = {short_key(key): _value_text(cell.sampled.get(key, "")) for key in parameters}
         return {
             "variant": cell.variant,
@@ -204,7 +227,7 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
         "One seed each, scored on input points held out of frames held out of training. These scores chose "
         "the winner, so they flatter it: report the rerun's."
     )
-    return TextTable.of(plan.title, sections, " ".join([note, *plan.remarks]))
+    return TextTable.of(plan.title, sections, " ".join([note, *_remarks(plan)]))
 
 
 def _value_text(value: Any) -> str:

@@ -1,9 +1,10 @@
 """A search's memory: its Optuna study, in a SQLite file that optuna-dashboard opens."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import optuna
@@ -72,6 +73,10 @@ class History:
 
     def trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False, states=states or None)
+
+    def enqueue(self, trials: Iterable[dict[str, Any]]) -> None:
+        for parameters in trials:
+            self._study.enqueue_trial(parameters, skip_if_exists=True)
 
     def ask(self) -> Trial:
         # Seeded by its place, or a resumed search would draw its first trials over again.

@@ -1,6 +1,7 @@
 """What a search declares: a base config, and the space of changes to it."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -72,6 +73,16 @@ class Search(Study):
     def draw(self, trial: "BaseTrial") -> dict[str, Any]:
         """The changes to the base that a trial's parameters stand for."""
         return _draw(self.space, trial)
+
+    def config_at(self, parameters: Mapping[str, Any]) -> RunConfig | None:
+        """That of a trial with these parameters. None if they are not a point of the space."""
+        from optuna.trial import FixedTrial
+
+        try:
+            with warnings.catch_warnings(action="error"):  # Optuna only warns of a value out of its range.
+                return self.trial_config(self.draw(FixedTrial(dict(parameters))))
+        except (ValueError, UserWarning):
+            return None
 
     def default_parameters(self) -> dict[str, Any] | None:
         """The parameters that give the base itself, if it lies in the space."""

@@ -35,7 +35,7 @@ def download_checkpoint(run_id: str, out: Location, folder: Path) -> Path:
 
 def register(checkpoint: Checkpoint, name: str, out: Location) -> str:
     """Log it as a new version of `name`, and return its URI. It carries our code, and no pickle."""
-    if plugins.of(checkpoint.config.method.name):
+    if plugins.of_method(checkpoint.config.method.name):
         raise UsageError("A registered model cannot load a method of your own. Use dcae export for it.")
     client = store.connect(out)
     import mlflow

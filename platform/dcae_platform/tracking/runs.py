@@ -4,9 +4,11 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from dcae_core.metrics import CurvePoint, Scores
+from dcae_platform.console import say
 from dcae_platform.plan import Cell, Plan
 from dcae_platform.tracking import store
 from dcae_platform.trial import TrialFolder, TrialResult
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED"}
+# After so many failures in a row, each perhaps after a long wait, uploads are left for the study's end.
+_MAX_FAILED_UPLOADS = 3
+
+_Upload = tuple[Location, str | None]  # A file, and its folder among the artifacts
 
 
 class Tracker:
@@ -29,7 +35,8 @@ class Tracker:
         self._client = store.connect(out)
         self._experiment = store.open_experiment(self._client, plan.name, out)
         # The study's lock is ours, so whatever is running from this folder has lost its driver.
-        for run in self._search(f"tags.out_key = '{path_key(out)}' and attributes.status = 'RUNNING'"):
+        ours = "" if store.is_own(out) else f" and tags.out_key = '{path_key(out)}'"
+        for run in self._search(f"attributes.status = 'RUNNING'{ours}"):
             self._client.set_tag(run.info.run_id, "state", "interrupted")
             self._client.set_terminated(run.info.run_id, "KILLED")
         found = self._search(f"tags.study_key = '{plan.key}'")
@@ -41,6 +48,11 @@ class Tracker:
         self._states = {run.data.tags["trial_id"]: run.data.tags.get("state") for run in runs}
         self._states |= {key: None for key, state in self._states.items() if state == "running"}
         self._logged: dict[str, set[tuple[str, int]]] = {}
+        self._lacking = {
+            run.data.tags["trial_id"] for run in runs if run.data.tags.get("artifacts") == "missing"
+        }
+        self._uploads: dict[str, list[_Upload]] = {}  # Those that are yet to succeed, by run
+        self._failed_uploads, self._upload_error = 0, ""  # How many in a row, and the last one's kind
 
     def mirror(
         self, cell: Cell, settings: Mapping[str, Any], curve: Sequence[CurvePoint], result: TrialResult | None
@@ -48,6 +60,9 @@ class Tracker:
         """Bring a trial's run up to date. Calling it again with the same facts changes nothing."""
         trial_id = cell.trial_id
         if self._states.get(trial_id) in ("complete", "pruned", "diverged"):
+            if result and trial_id in self._lacking:
+                self._lacking.remove(trial_id)
+                self._attach(self.run_ids[trial_id], self._files(cell, result))
             return
         if trial_id not in self.run_ids:
             tags = {"mlflow.parentRunId": self._parent, "trial_id": trial_id, "variant": cell.variant}
@@ -71,12 +86,25 @@ class Tracker:
                 "latency_ms": result.latency_ms,
             }
             self._log(run_id, _points(cell.steps, "", asdict(result.scores) | costs))
-            folder = TrialFolder.of(self._out, trial_id)
-            self._attach(run_id, children(folder.pictures), f"pictures ({self._plan.data.kind})")
-            self._attach(run_id, [] if cell.model_id else [folder.model])
+            self._attach(run_id, self._files(cell, result))
+        if origin := result.provenance:
+            named = {
+                "code": origin.code,
+                "mlflow.source.git.commit": origin.commit,
+                "command": origin.command,
+            }
+            self._tag(run_id, named | {f"version.{name}": value for name, value in origin.versions.items()})
         # A retry that succeeds clears the error.
         flags = {"collapsed": result.scores and result.scores.collapsed, "error": result.error or ""}
-        self._tag(run_id, flags | {"constant_mapping": result.constant_mapping})
+        self._tag(
+            run_id,
+            flags
+            | {
+                "constant_mapping": result.constant_mapping,
+                "precision": result.precision,
+                "old_code": cell.old_code,
+            },
+        )
         self._end(trial_id, result.state, _STATUS.get(result.state, "FAILED"))
 
     def mirror_reference(self, cell: Cell, scores: Scores) -> None:
@@ -88,7 +116,15 @@ class Tracker:
     def close(self, status: str, files: Sequence[Location] = ()) -> None:
         for trial_id in [trial_id for trial_id, state in self._states.items() if state == "running"]:
             self._end(trial_id, "interrupted", "KILLED")
-        self._attach(self._parent, files)
+        self._failed_uploads = 0
+        reports: list[_Upload] = [(path, None) for path in files]
+        for run_id, uploads in ({self._parent: reports} | self._uploads).items():
+            self._attach(run_id, uploads)
+        if self._uploads:
+            say(
+                f"MLflow has the scores, but the files of {len(self._uploads):,} of its runs could not be "
+                f"uploaded ({self._upload_error}). Check its artifact store; the same command tries again."
+            )
         self._client.set_tag(self._parent, "state", status.lower())
         self._client.set_terminated(self._parent, status)
 
@@ -99,12 +135,7 @@ class Tracker:
         return self._client.create_run(self._experiment, tags=tags, run_name=name)
 
     def _search(self, condition: str) -> list["Run"]:
-        page = self._client.search_runs([self._experiment], condition)
-        runs = list(page)
-        while page.token:
-            page = self._client.search_runs([self._experiment], condition, page_token=page.token)
-            runs += page
-        return runs
+        return store.search(self._client, self._experiment, condition)
 
     def _describe(self, run_id: str, settings: Mapping[str, Any]) -> None:
         from mlflow.entities import Dataset, DatasetInput, Param
@@ -121,10 +152,36 @@ class Tracker:
         tags = [RunTag(key, str(value)) for key, value in values.items() if value is not None]
         self._client.log_batch(run_id, tags=tags)
 
-    def _attach(self, run_id: str, files: Sequence[Location], folder: str | None = None) -> None:
-        for path in files:
-            with local_copy(path) as file:
-                self._client.log_artifact(run_id, str(file), folder)
+    def _files(self, cell: Cell, result: TrialResult) -> list[_Upload]:
+        folder = TrialFolder.of(self._out, cell.trial_id)
+        files: list[_Upload] = [
+            (path, f"pictures ({self._plan.data.kind})") for path in children(folder.pictures)
+        ]
+        if cell.model_id:
+            return files
+        for name in result.provenance.plugin if result.provenance else ():
+            files.append((folder.plugin / name, str(PurePosixPath("plugin", name).parent)))
+        return [*files, (folder.model, None)]
+
+    def _attach(self, run_id: str, uploads: Sequence[_Upload]) -> None:
+        """The artifact store can fail apart from the rest, and must not hold up the scores."""
+        left = []
+        for path, folder in uploads:
+            if self._failed_uploads >= _MAX_FAILED_UPLOADS:
+                left.append((path, folder))
+                continue
+            try:
+                with local_copy(path) as file:
+                    self._client.log_artifact(run_id, str(file), folder)
+                self._failed_uploads = 0
+            except Exception as error:  # Each kind of store has its own, which could quote a password.
+                left.append((path, folder))
+                self._failed_uploads, self._upload_error = self._failed_uploads + 1, type(error).__name__
+        if left:
+            self._uploads[run_id] = left
+        else:
+            self._uploads.pop(run_id, None)
+        self._client.set_tag(run_id, "artifacts", "missing" if left else "complete")
 
     def _log(self, run_id: str, points: Sequence[CurvePoint]) -> None:
         from mlflow.entities import Metric

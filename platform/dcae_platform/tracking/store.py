@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from dcae_core.errors import UsageError
-from dcae_storage.atomic import atomic_path
+from dcae_platform.tracking.relocation import ARTIFACTS, relocate
+from dcae_storage import atomic
 from dcae_storage.bucket import Location
 from dcae_storage.locations import cache_folder, path_key
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 # MLflow reads the first two when it is imported, and otherwise reports its use and fetches a catalogue.
 _ENVIRONMENT = {
@@ -29,7 +32,23 @@ _ENVIRONMENT = {
 
 
 def tracking_uri(out: Location) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite(_folder(out) / "mlflow.db")
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite(_database(out))
+
+
+def is_own(out: Location) -> bool:
+    """Whether the store serves this results folder and no other."""
+    return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def follow_move(out: Location) -> None:
+    """Make the folder's own store find its artifacts where the folder is now."""
+    if (database := _database(out)).exists():
+        try:
+            relocate(database, _folder(out))
+        except sqlite3.DatabaseError as error:
+            raise UsageError(
+                f"Cannot use {database} ({error}). Delete it; each study's command fills it again."
+            ) from error
 
 
 def configure() -> None:
@@ -43,17 +62,23 @@ def connect(out: Location) -> "MlflowClient":
 
     for noisy in ("mlflow", "alembic"):
         logging.getLogger(noisy).setLevel(logging.CRITICAL)  # Their tracebacks can quote a password.
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not (database := _folder(out) / "mlflow.db").exists():
+    if is_own(out) and not (database := _database(out)).exists():
         # MLflow never opens a database whose creation was cut short, or that two processes created.
         with FileLock(database.with_name(".mlflow.lock")):
             if not database.exists():
-                with atomic_path(database) as scratch:
+                with atomic.atomic_path(database) as scratch:
                     MlflowClient(_sqlite(scratch)).search_experiments()
+    if is_own(out):
+        follow_move(out)
     return MlflowClient(tracking_uri(out))
 
 
+def exists(out: Location) -> bool:
+    return not is_own(out) or _database(out).exists()
+
+
 def require(out: Location, flag: str) -> None:
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not (_folder(out) / "mlflow.db").exists():
+    if not exists(out):
         here = (
             "" if _folder(out) == out else " Its command, run on this machine, fills one and trains nothing."
         )
@@ -64,20 +89,32 @@ def open_experiment(client: "MlflowClient", name: str, out: Location) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         served = _is_server(tracking_uri(out))  # Then the server says where its artifacts go.
-        return client.create_experiment(name, None if served else (_folder(out) / "mlartifacts").as_uri())
+        return client.create_experiment(name, None if served else (_folder(out) / ARTIFACTS).as_uri())
     if experiment.lifecycle_stage == "deleted":
         client.restore_experiment(experiment.experiment_id)
     return experiment.experiment_id
 
 
+def search(client: "MlflowClient", experiment_id: str, condition: str) -> list["Run"]:
+    page = client.search_runs([experiment_id], condition)
+    runs = list(page)
+    while page.token:
+        page = client.search_runs([experiment_id], condition, page_token=page.token)
+        runs += page
+    return runs
+
+
+def require_servable(out: Location) -> None:
+    if _is_server(tracking_uri(out)):
+        raise UsageError("MLFLOW_TRACKING_URI names a server, which holds the runs. Open that in a browser.")
+    require(out, "--out")
+
+
 def ui_command(out: Location, port: int) -> tuple[list[str], dict[str, str]]:
     """The command and environment that serve the results on loopback."""
     uri, folder = tracking_uri(out), _folder(out)
-    if _is_server(uri):
-        raise UsageError("MLFLOW_TRACKING_URI names a server, which holds the runs. Open that in a browser.")
-    require(out, "--out")
     flags = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    flags += ["--artifacts-destination", str(folder / "mlartifacts"), "--uvicorn-opts", "--log-level warning"]
+    flags += ["--artifacts-destination", str(folder / ARTIFACTS), "--uvicorn-opts", "--log-level warning"]
     secret = {"MLFLOW_BACKEND_STORE_URI": uri}  # Other users can read a command line.
     return [sys.executable, "-m", "mlflow", "server", *flags], _ENVIRONMENT | dict(os.environ) | secret
 
@@ -88,6 +125,21 @@ def run_pages(out: Location) -> dict[str, str]:
         experiment.name: f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
         for experiment in connect(out).search_experiments(filter_string="name != 'Default'")
     }
+
+
+def artifacts_folder(out: Location) -> Path:
+    return _folder(out) / ARTIFACTS
+
+
+def _database(out: Location) -> Path:
+    """That of a folder which is not ours to write, such as a colleague's, is opened as a copy."""
+    database = _folder(out) / "mlflow.db"
+    if not database.exists() or (os.access(database, os.W_OK) and os.access(database.parent, os.W_OK)):
+        return database
+    copy = cache_folder() / "mlflow" / path_key(out) / f"{database.stat().st_mtime_ns}.db"
+    if not copy.exists():
+        atomic.copy(database, copy)
+    return copy
 
 
 def _folder(out: Location) -> Path:

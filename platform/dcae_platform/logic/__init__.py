@@ -1,0 +1,1 @@
+"""Which code a trial can run, read from the source without running it."""

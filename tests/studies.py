@@ -1,0 +1,66 @@
+"""Studies with their jobs run in this process, for tests of what comes before and after Ray."""
+
+import signal
+
+from typer.testing import CliRunner
+
+from dcae_core import presets
+from dcae_core.workers import Workers
+from dcae_platform.cli import app
+from dcae_platform.job import attempt
+from dcae_platform.job_maker import JobMaker
+from dcae_platform.placement import Request
+from dcae_platform.preparation import prepare
+from dcae_platform.results import StudyResults
+from dcae_platform.study import Ablation
+from dcae_platform.trial_store import Options
+from dcae_platform.work import run_trial
+from support import CPU
+
+BASE = presets.dcae().changed({"method.width": 4})
+VARIANTS = {"guided": {}, "blind": {"method.guidance.weight": 0}}
+
+
+def dcae(*arguments):
+    """What a command prints, on both streams. A refusal is raised."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def planned(data, out, variants=VARIANTS, changes=(), *, name="own", base=BASE, seeds=1, only=(), **options):
+    study = Ablation(name, base, variants, references=["ip-basic"]).configured("smoke", dict(changes))
+    return prepare(study, "smoke", seeds, data, out, Request(), Options(**options), only)
+
+
+def execute(job):
+    return attempt(job, lambda held: run_trial(held, Workers(CPU), 1))
+
+
+def jobs_of(study):
+    pending = study.pending()
+    maker = JobMaker.for_runs(study, [trial.config for trial in pending], cache=False)
+    return [maker.job(trial) for trial in pending]
+
+
+def trained(study):
+    """With all its trials done, so that a command which runs it starts no Ray."""
+    for job in jobs_of(study):
+        assert execute(job).state != "failed"
+    return study
+
+
+def tabled(study):
+    """Also with its plan and its table, but with no report and no MLflow."""
+    trained(study).plan.write(study.out / study.plan.name / "plan.json")
+    by_trial = {cell.trial_id: study.result(cell.trial_id) for cell in study.plan.cells}
+    (results := StudyResults(study.out, study.plan, by_trial, {})).write()
+    return results
+
+
+def to_train(study):
+    """The variants whose models are yet to be trained."""
+    pending = {trial.id for trial in study.pending()}
+    return [cell.variant for cell in study.plan.trials if cell.trial_id in pending]
