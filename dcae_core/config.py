@@ -14,21 +14,30 @@ DepthNorm = Literal[1, 2, "1+2", "huber"]
 
 
 class DataConfig(Settings):
-    # Of the depth loss: the LiDAR's own points, the ground truth, or nothing beside a photometric loss.
     target: Literal["points", "truth", "none"] = "points"
-    sweeps: int = Field(0, ge=0, le=50)  # Of nearby frames, merged into a target of points
-    drop_disagreeing: bool = True  # Of their points, those that the frame's own contradict
-    # This share of the points is taken out of the input. Of a target of one sweep, it is all that remains.
+    """What the depth loss compares with: the LiDAR's own points, the ground truth, or nothing."""
+    sweeps: int = Field(0, ge=0, le=50)
+    """How many scans of nearby frames are merged into a target of points."""
+    drop_disagreeing: bool = True
+    """Whether to drop merged points that the frame's own points contradict."""
     hidden_share: float = Field(0, ge=0, lt=1)
-    drop_see_through: bool = False  # From a target of points; the input keeps them.
-    # The image that training gets with each frame. The last two are controls that say nothing of its scene.
+    """The share of the points to hide from the input. Without merged scans, they alone are the target."""
+    drop_see_through: bool = False
+    """Whether to drop occluded points from a target of points. The input keeps them."""
     image: Literal["own", "other", "constant"] = "own"
-    headroom: int = Field(0, ge=0)  # The rows above the LiDAR's top beam that a crop may take in
+    """The image that training gets. `other`, a distant frame's, and `constant` are controls."""
+    headroom: int = Field(0, ge=0)
+    """How many rows above the LiDAR's top beam a crop may take in."""
     flip: bool = True
-    rotation_deg: float = Field(0, ge=0, le=45)  # At most, either way
-    zoom: float = Field(1, ge=1, le=4)  # The most that a crop is enlarged, and its depth divided, by
-    colour_jitter: float = Field(0, ge=0, lt=1)  # How far brightness, contrast and saturation stray from 1
-    drawn_points: int = Field(0, ge=0)  # For each frame, drawn anew from the ground truth as the input
+    """Whether half of the crops are mirrored."""
+    rotation_deg: float = Field(0, ge=0, le=45)
+    """The most that a crop is rotated, either way."""
+    zoom: float = Field(1, ge=1, le=4)
+    """The most that a crop is enlarged, and its depth divided, by."""
+    colour_jitter: float = Field(0, ge=0, lt=1)
+    """How far brightness, contrast and saturation may stray from 1."""
+    drawn_points: int = Field(0, ge=0)
+    """How many points to draw anew from each frame's ground truth, as the input."""
 
     @property
     def merges(self) -> bool:
@@ -36,39 +45,55 @@ class DataConfig(Settings):
 
 
 class LossConfig(Settings):
-    depth_norm: DepthNorm = 1  # The auto-encoder paper's eta
+    depth_norm: DepthNorm = 1
+    """The depth loss: L1, L2, their sum or Huber. It is the auto-encoder paper's eta."""
     smoothness_weight: float = Field(0, ge=0)
+    """The weight of the depth's mean absolute second differences, in metres."""
     photometric_weight: float = Field(0, ge=0)
+    """The weight of the colour error against a neighbouring frame, warped by the depth."""
 
 
 class OptimizerConfig(Settings):
     """Adam. The rate rises linearly over the first `warm_up` of the steps, and follows a cosine to 0."""
 
     learning_rate: float = Field(1e-3, gt=0)
+    """The highest learning rate of the schedule."""
     warm_up: float = Field(0.05, ge=0, le=1)
+    """The share of the steps over which the rate rises."""
     max_gradient_norm: float = Field(1.0, gt=0)
+    """The norm at which the gradient is clipped."""
     weight_decay: float = Field(0, ge=0)
-    # After this share of the steps, batch norms keep their statistics. Those of a few small crops vary so
-    # much that normalising by them hides how far away things are.
+    """Adam's L2 penalty."""
     freeze_norms_at: float = Field(1, ge=0, le=1)
+    """The share of the steps after which batch norms keep their statistics. Small crops need this."""
 
 
 class EvaluationConfig(Settings):
     """What is changed for scoring alone. Runs that differ only in this share one trained model."""
 
-    kept_share: float = Field(1, gt=0, le=1)  # Of the input's points
-    scan_lines: Literal[64, 32, 16, 8] = 64  # Of a 64-beam LiDAR's
+    kept_share: float = Field(1, gt=0, le=1)
+    """The share of the input's points to keep when scoring."""
+    scan_lines: Literal[64, 32, 16, 8] = 64
+    """How many of a 64-beam LiDAR's scan lines to keep when scoring."""
     latent: Literal["own", "image"] = "own"
+    """`image` scores the trained decoder on the image, in place of the guided channels."""
 
 
 class Budget(Settings):
     steps: int = Field(ge=0, le=100_000_000)
-    batch_size: int = Field(8, ge=1, le=4096)  # Over all workers
+    """The number of training steps."""
+    batch_size: int = Field(8, ge=1, le=4096)
+    """The crops in a step, over all workers."""
     crop_height: int = Field(64, ge=16)
+    """The height of a training crop, in pixels."""
     crop_width: int = Field(192, ge=16)
-    validations: int = Field(5, ge=0, le=1000)  # Points on the validation curve
-    curve_frames: int = Field(2, ge=1)  # Frames for each of them
-    validation_frames: int | None = Field(None, ge=1)  # The most that the final score uses
+    """The width of a training crop, in pixels."""
+    validations: int = Field(5, ge=0, le=1000)
+    """The number of points on the validation curve."""
+    curve_frames: int = Field(2, ge=1)
+    """The frames scored for each of those points."""
+    validation_frames: int | None = Field(None, ge=1)
+    """The most frames for the final score, evenly spaced. `null` takes all."""
 
     def __str__(self) -> str:
         return f"{self.steps:,} steps of {self.batch_size} crops of {self.crop_height}x{self.crop_width}"
@@ -91,8 +116,11 @@ class RunConfig(Settings):
     evaluation: EvaluationConfig = EvaluationConfig()
     budget: Budget = BUDGETS["quick"]
     precision: Precision = "auto"
-    cuda_graphs: bool = False  # For a lone worker on a GPU, and a method that never branches on a tensor
+    """Of training. `auto` takes bf16 where all the hardware has it natively."""
+    cuda_graphs: bool = False
+    """Whether a lone GPU worker replays its step. The method must not branch on a tensor."""
     seed: int = Field(0, ge=0, lt=2**32)
+    """It decides the first weights and every crop."""
 
     @field_validator("method", mode="before")
     @classmethod

@@ -12,7 +12,7 @@ Values = dict[str, Tensor]
 _PLAIN_CALLS = 2  # In which cuDNN picks its kernels, and libraries set themselves up
 
 
-class Replayed:
+class CudaGraphStep:
     """Stands in for `work`, which must launch the same kernels for every batch, and never wait for the GPU.
 
     Python's side of `work` stops running once it is recorded. Tensors that it made, such as gradients, stay

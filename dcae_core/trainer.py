@@ -20,7 +20,7 @@ from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.losses import Objective
 from dcae_core.methods.base import Method
 from dcae_core.metrics import CurvePoint, mean_scores
-from dcae_core.replay import Replayed
+from dcae_core.replay import CudaGraphStep
 from dcae_core.workers import Workers
 
 
@@ -59,7 +59,7 @@ class Trainer:
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
         self.replays = config.cuda_graphs and workers.device.type == "cuda" and workers.count == 1
         self._frozen = False
-        self._replayed: Replayed | None = None
+        self._replayed: CudaGraphStep | None = None
         self._train, self._validation, self._loaders = train, validation, loaders
         self._objective = Objective(self.method, config.loss)
         self._synchronised = workers.synchronised(self._objective)
@@ -132,13 +132,13 @@ class Trainer:
         if (frozen := self.step >= settings.freeze_norms_at * steps) != self._frozen:
             self._frozen, self._replayed = frozen, None
         if self.replays and self._replayed is None:
-            self._replayed = Replayed(self._find_gradients)
-        values = (self._replayed or self._find_gradients)(batch)
+            self._replayed = CudaGraphStep(self._forward_backward)
+        values = (self._replayed or self._forward_backward)(batch)
         self._optimizer.step()
         self.step += 1
         return values
 
-    def _find_gradients(self, batch: Batch) -> dict[str, Tensor]:
+    def _forward_backward(self, batch: Batch) -> dict[str, Tensor]:
         self.method.train()
         for norm in self._norms:
             norm.train(not self._frozen)

@@ -17,10 +17,14 @@ _CNN_WIDTH = 16
 
 
 class GuidanceConfig(Settings):
-    weight: float = Field(0.1, ge=0)  # The paper's w_r; 0 is its vanilla auto-encoder.
-    norm: Literal[1, 2] = 1  # The paper's gamma
+    weight: float = Field(0.1, ge=0)
+    """The paper's w_r. At 0 the auto-encoder is unguided, and needs no image."""
+    norm: Literal[1, 2] = 1
+    """L1 or L2, which is the paper's gamma."""
     source: Literal["grey", "rgb", "cnn"] = "grey"
+    """What guides: the grey image, the RGB image, or three learned layers on the grey one."""
     position: Literal["encoder", "latent", "decoder", "output"] = "latent"
+    """Which features are guided."""
 
     def channels(self, latent_channels: int) -> int:
         """How many features are guided."""

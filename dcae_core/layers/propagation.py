@@ -34,17 +34,18 @@ class Ring:
 class NonLocal:
     """The ring, moved by `offsets` (B, 16, H, W): pairs of rows and columns, in pixels.
 
-    The deformable convolution of the authors' code serves only as this bilinear gather.
+    The deformable convolution of the authors' code serves only as this bilinear gather. The ring's
+    `radius` is 1 in the paper.
     """
 
-    def __init__(self, offsets: Tensor) -> None:
+    def __init__(self, offsets: Tensor, radius: int = 1) -> None:
         height, width = offsets.shape[2:]
         # RING as cells of the 3x3 square. Copying it from the host would wait for a GPU.
         cells = torch.arange(NEIGHBOURS, device=offsets.device)[:, None, None]
         cells = cells + (cells >= NEIGHBOURS // 2).long()
         down, right = offsets.unflatten(1, (NEIGHBOURS, 2)).unbind(2)
-        rows = down + (cells // 3 - 1) + torch.arange(height, device=offsets.device)[:, None]
-        columns = right + (cells % 3 - 1) + torch.arange(width, device=offsets.device)
+        rows = down + radius * (cells // 3 - 1) + torch.arange(height, device=offsets.device)[:, None]
+        columns = right + radius * (cells % 3 - 1) + torch.arange(width, device=offsets.device)
         self._grid = torch.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], -1).flatten(
             1, 2
         )

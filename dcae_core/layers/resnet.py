@@ -14,7 +14,7 @@ SLOPE = 0.2
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
 
 
-def normalised(inputs: int, outputs: int, stride: int = 1, *, transposed: bool = False) -> nn.Sequential:
+def conv_bn_relu(inputs: int, outputs: int, stride: int = 1, *, transposed: bool = False) -> nn.Sequential:
     """A 3x3 convolution, batch norm and LeakyReLU."""
     layer = (
         nn.ConvTranspose2d(inputs, outputs, 3, stride, 1, stride - 1, bias=False)
@@ -24,7 +24,7 @@ def normalised(inputs: int, outputs: int, stride: int = 1, *, transposed: bool =
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.LeakyReLU(SLOPE, inplace=True))
 
 
-def trimmed(maps: Tensor, like: Tensor) -> Tensor:
+def crop_like(maps: Tensor, like: Tensor) -> Tensor:
     """At the bottom and right, where halving an odd size had rounded up."""
     return maps[..., : like.shape[2], : like.shape[3]]
 
@@ -66,10 +66,10 @@ class ResUNet(nn.Module):
         ):
             rest = (_Block(after, after, 1) for _ in range(count - 1))
             self.stages[f"layer{level + 1}"] = nn.Sequential(_Block(before, after, 2 if level else 1), *rest)
-        self.bottom = nn.ModuleList([normalised(down[3], down[4], 2)] if pairs == 5 else [])
+        self.bottom = nn.ModuleList([conv_bn_relu(down[3], down[4], 2)] if pairs == 5 else [])
         self.up, self.outputs = nn.ModuleList(), down.pop()
         for after, skipped in zip(reversed(up), reversed(down), strict=True):
-            self.up.append(normalised(self.outputs, after, 2, transposed=True))
+            self.up.append(conv_bn_relu(self.outputs, after, 2, transposed=True))
             self.outputs = after + skipped * skips
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ class ResUNet(nn.Module):
             levels.append(maps := level(maps))
         maps = F.dropout2d(levels.pop(), self._dropout, self.training)
         for level, skipped in zip(self.up, reversed(levels), strict=True):
-            maps = trimmed(level(maps), skipped)
+            maps = crop_like(level(maps), skipped)
             maps = torch.cat([maps, skipped], dim=1) if self._skips else maps
         return maps
 

@@ -18,7 +18,7 @@ def convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn
     return nn.Sequential(layer, nn.LeakyReLU(_SLOPE, inplace=True))
 
 
-def enlarged(maps: Tensor, factor: int, size: Sequence[int]) -> Tensor:
+def upsample(maps: Tensor, factor: int, size: Sequence[int]) -> Tensor:
     """Bilinear, and trimmed at the bottom and right, where halving an odd size had rounded up."""
     if factor > 1:
         maps = F.interpolate(maps, scale_factor=factor, mode="bilinear")
@@ -62,7 +62,7 @@ class UNet(nn.Module):
             skips.append(maps)
         deepest = skips.pop()
         for narrow, level, skip in zip(self.narrow, self.up, reversed(skips), strict=True):
-            maps = level(enlarged(narrow(maps), 2, skip.shape[2:]) + skip)
+            maps = level(upsample(narrow(maps), 2, skip.shape[2:]) + skip)
         # bf16 would round a depth of 50 m to steps of 25 cm.
         with torch.autocast(maps.device.type, enabled=False):
             return UNetMaps(self.head(maps.float()), deepest, maps)

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from dcae_core.batch import Batch, Prediction
 from dcae_core.layers import stems
 from dcae_core.layers.guidance import TYPICAL_GREY, Guidance, GuidanceConfig, as_features
-from dcae_core.layers.unet import UNet, UNetMaps, enlarged
+from dcae_core.layers.unet import UNet, UNetMaps, upsample
 from dcae_core.methods.base import ImageKind, Method, MethodConfig
 from dcae_core.methods.fill import FillConfig
 from dcae_core.settings import Settings
@@ -27,21 +27,23 @@ _GREY_SPREAD = 64.0
 
 class LatentConfig(Settings):
     channels: int = Field(1, ge=1, le=64)
-    stride: Literal[1, 2, 4, 8, 16] = 1  # Its resolution is the input's over this.
-    # What the decoder gets in the guided channels. `image` is scaled for training on. `guidance_target` has
-    # the units that guidance draws the latent toward, and so suits a decoder that was trained on the latent.
+    """The latent's channels."""
+    stride: Literal[1, 2, 4, 8, 16] = 1
+    """The input's resolution over the latent's."""
     content: Literal["encoder", "image", "guidance_target"] = "encoder"
+    """What the decoder gets in the guided channels. Both kinds of image are then needed at inference."""
 
 
 class AutoEncoderConfig(MethodConfig):
     name: Literal["autoencoder"] = "autoencoder"
     stem: Literal["raw", "filled"] = "raw"
+    """Whether the encoder reads the raw points, or dense interpolations of them."""
     width: int = Field(32, ge=4, le=256)
-    # Of the U-Nets' finest level. The finer it is, the freer they are to fit measured pixels alone.
+    """The channels at 1/4 resolution. The other levels scale with it."""
     stride: Literal[1, 2, 4] = 4
-    typical_depth_m: float = Field(
-        stems.TYPICAL_M, gt=0
-    )  # Depths of 1/160 to 16 times this can be told apart.
+    """The stride of the U-Nets' finest level. The finer, the freer they are to fit measured pixels alone."""
+    typical_depth_m: float = Field(stems.TYPICAL_M, gt=0)
+    """The centre of the network's log scale. It tells apart depths from 1/160 to 16 times this."""
     latent: LatentConfig = LatentConfig()
     guidance: GuidanceConfig = GuidanceConfig()
 
@@ -130,7 +132,7 @@ class AutoEncoder(Method):
         sparse_m = sparse_m * (stems.TYPICAL_M / self.config.typical_depth_m)
         stem = (stems.raw_stem if self.config.stem == "raw" else stems.filled_stem)(sparse_m)
         maps = self.encoder(F.max_pool2d(stem.features, stride, ceil_mode=True))
-        latent = enlarged(maps.output.contiguous(), stride, sparse_m.shape[2:])
+        latent = upsample(maps.output.contiguous(), stride, sparse_m.shape[2:])
         if stem.fill is not None and stem.alternatives is not None:
             free, correction, weights = latent.split([channels - 1, 1, stems.ALTERNATIVES], dim=1)
             shift = (weights * stem.alternatives).sum(1, keepdim=True)
@@ -142,9 +144,9 @@ class AutoEncoder(Method):
         return _averaged(latent, self.config.latent.stride), maps
 
     def decode(self, latent: Tensor, size: torch.Size) -> tuple[Tensor, UNetMaps]:
-        latent = enlarged(latent, self.config.latent.stride, size)
+        latent = upsample(latent, self.config.latent.stride, size)
         maps = self.decoder(_averaged(latent, self.config.stride))
-        code = enlarged(maps.output.contiguous(), self.config.stride, size)
+        code = upsample(maps.output.contiguous(), self.config.stride, size)
         if self.config.stem == "filled":
             code = latent[:, -1:] + _CORRECTION * code
         return stems.to_depth_m(code) * (self.config.typical_depth_m / stems.TYPICAL_M), maps

@@ -66,7 +66,8 @@ class MethodConfig(Settings):
 
 
 class NarrowableConfig(MethodConfig):
-    narrowing: int = Field(1, ge=1, le=16)  # Divides every layer's channels, for runs on a CPU.
+    narrowing: int = Field(1, ge=1, le=16)
+    """What every layer's channels are divided by, for runs on a CPU."""
 
     def channels(self, at_full_size: int) -> int:
         return max(at_full_size // self.narrowing, 2)

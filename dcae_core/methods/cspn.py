@@ -14,7 +14,9 @@ from dcae_core.methods.propagating import Propagating, PropagatingConfig
 class CspnConfig(PropagatingConfig):
     name: Literal["cspn"] = "cspn"
     steps: int = Field(24, ge=1, le=200)
-    signed: bool = True  # Whether affinities may be negative
+    """The number of propagation steps."""
+    signed: bool = True
+    """Whether affinities may be negative."""
 
 
 class Cspn(Propagating):

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from dcae_core.batch import Batch, Prediction
 from dcae_core.layers import stems
 from dcae_core.layers.guidance import TYPICAL_GREY
-from dcae_core.layers.unet import convolution, enlarged
+from dcae_core.layers.unet import convolution, upsample
 from dcae_core.methods.base import ImageKind, Method, NarrowableConfig
 
 _WIDTHS = (96, 192, 384, 518)
@@ -24,9 +24,12 @@ _GREY_SPREAD = 64.0
 
 class ImageReconstructionConfig(NarrowableConfig):
     name: Literal["ir"] = "ir"
-    image_weight: float = Field(1e-4, ge=0)  # On the mean squared error in grey levels, 0-255
-    stride: Literal[1, 2, 4] = 4  # Of the finest level
+    image_weight: float = Field(1e-4, ge=0)
+    """The weight of the drawn image's mean squared error, in grey levels of 0 to 255."""
+    stride: Literal[1, 2, 4] = 4
+    """The stride of the finest level."""
     typical_depth_m: float = Field(stems.TYPICAL_M, gt=0)
+    """The centre of the network's log scale."""
 
     @property
     def training_image(self) -> ImageKind | None:
@@ -55,7 +58,7 @@ class _Rise(nn.Module):
         self.narrow, self.mix = nn.Conv2d(below, width, 1), convolution(width, width)
 
     def forward(self, maps: Tensor, beside: Tensor) -> Tensor:
-        maps = enlarged(self.narrow(maps), 2, beside.shape[2:]) + beside
+        maps = upsample(self.narrow(maps), 2, beside.shape[2:]) + beside
         return maps.add(self.mix(maps), alpha=0.3)
 
 
@@ -98,10 +101,10 @@ class ImageReconstruction(Method):
             for_image = image_level(for_image, skip)
             for_depth = depth_level(for_depth, skip + share(for_image))
         with torch.autocast(sparse_m.device.type, enabled=False):
-            code = enlarged(self.depth_head(for_depth.float()), stride, size)
+            code = upsample(self.depth_head(for_depth.float()), stride, size)
         grey = None
         if self.image_head:
-            grey = TYPICAL_GREY + _GREY_SPREAD * enlarged(self.image_head(for_image).float(), stride, size)
+            grey = TYPICAL_GREY + _GREY_SPREAD * upsample(self.image_head(for_image).float(), stride, size)
         return Prediction(unit * stems.to_depth_m(code), latent=grey, guided=grey)
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.batch import Batch, Prediction
-from dcae_core.layers.resnet import trimmed
+from dcae_core.layers.resnet import crop_like
 from dcae_core.methods.base import Method, MethodConfig
 
 _WIDTH, _EPOCHS = 2, 3
+SOFTPLUS_BETA = 10
 _NO_CONFIDENCE = 1e-10  # The authors' 1e-20 lets gradients overflow.
 
 Signal = tuple[Tensor, Tensor]  # Depth and confidence, (B, C, H, W) each
@@ -20,6 +21,7 @@ Signal = tuple[Tensor, Tensor]  # Depth and confidence, (B, C, H, W) each
 class NconvConfig(MethodConfig):
     name: Literal["nconv"] = "nconv"
     confidence_loss: bool = True
+    """Whether the authors' loss on the confidence is added."""
 
 
 class _Normalised(nn.Module):
@@ -34,7 +36,7 @@ class _Normalised(nn.Module):
         self.bias = nn.Parameter(torch.full((outputs, 1, 1), 0.01))
 
     def forward(self, signal: Signal) -> Signal:
-        (depth_m, confidence), weight = signal, F.softplus(self.weight, beta=10)
+        (depth_m, confidence), weight = signal, F.softplus(self.weight, beta=SOFTPLUS_BETA)
         weight = weight / weight.sum((1, 2, 3), keepdim=True)
         both = torch.cat([depth_m * confidence, confidence])
         sums, confidence = F.conv2d(both, weight, padding=weight.shape[2] // 2).contiguous().chunk(2)
@@ -61,7 +63,7 @@ class Nconv(Method):
             scales.append(self.second(_halved(scales[-1])))
             signal = self.second(_halved(scales[-1]))
             for fusion, finer in zip(self.fusions, reversed(scales), strict=True):
-                doubled = (trimmed(F.interpolate(maps, scale_factor=2), finer[0]) for maps in signal)
+                doubled = (crop_like(F.interpolate(maps, scale_factor=2), finer[0]) for maps in signal)
                 signal = fusion(tuple(torch.cat(pair, dim=1) for pair in zip(finer, doubled, strict=True)))
             depth_m, confidence = self.last(signal)
         depth_m = depth_m * (confidence > 100 * _NO_CONFIDENCE)

@@ -12,17 +12,24 @@ from dcae_core.methods.propagating import Propagating, PropagatingConfig
 
 _COLOUR_SPREAD = 25.0  # Of 255
 _GAMMA_RANGE = (1, NEIGHBOURS)  # Beyond it, the normalisation would act always or never.
+# Of the rings that the offsets are added to, for depth and for confidence
+_RADII = {"paper": (1, 1), "released": (1, 0), "legacy": (2, 1)}
 
 
 class NlspnConfig(PropagatingConfig):
     name: Literal["nlspn"] = "nlspn"
     steps: int = Field(18, ge=1, le=200)
+    """The number of propagation steps."""
     neighbours: Literal["non-local", "fixed"] = "non-local"
+    """Whether the network moves each pixel's eight neighbours, or they stay in the 3x3 ring."""
     affinity: Literal["learned", "colour"] = "learned"
+    """Whether the affinities are learned, or come from the difference in colour."""
     normalisation: Normalisation = "tanh-gamma"
-    # `continuous` weights each neighbour's affinity, and `binary` does so after rounding. `blend` leaves the
-    # affinities alone, and weights the initial depth against the propagated one.
+    """How the affinities are bounded."""
     confidence: Literal["continuous", "binary", "blend", "none"] = "continuous"
+    """It weights each neighbour, as it is or rounded; or blends the first depth with the propagated one."""
+    sampling: Literal["paper", "released", "legacy"] = "paper"
+    """Where depth and confidence are read: as in the paper, or as in the authors' code or its legacy mode."""
 
 
 class Nlspn(Propagating):
@@ -61,14 +68,18 @@ class Nlspn(Propagating):
     def steer(
         self, guidance: Tensor | None, confidence: Tensor | None, image: Tensor | None
     ) -> tuple[Ring | NonLocal, Tensor]:
-        """The neighbours, and their weights (B, 8, H, W). Confidence is read where depth will be."""
+        """The neighbours, and their weights (B, 8, H, W)."""
         config = self.config
         neighbours: Ring | NonLocal = Ring()
         unsteered = neighbours
         if guidance is not None:
             offsets, affinities = self.steering(guidance).contiguous().split(self._learned, dim=1)
             if config.neighbours == "non-local":
-                neighbours, unsteered = NonLocal(offsets), NonLocal(offsets.detach())
+                for_depth, for_confidence = _RADII[config.sampling]
+                neighbours, unsteered = (
+                    NonLocal(offsets, for_depth),
+                    NonLocal(offsets.detach(), for_confidence),
+                )
         if config.affinity == "colour" and image is not None:
             differences = [neighbours.gather(colour) - colour for colour in image.float().split(1, dim=1)]
             affinities = (
@@ -79,5 +90,7 @@ class Nlspn(Propagating):
             if config.confidence == "binary":  # With the gradient that it would have had unrounded
                 confidence = confidence + (confidence.round() - confidence).detach()
             trust = unsteered.gather(confidence)
-        gamma = None if self.gamma is None else self.gamma.clamp(*_GAMMA_RANGE)
+        gamma: Tensor | None = self.gamma
+        if gamma is not None and config.sampling == "paper":
+            gamma = gamma.clamp(*_GAMMA_RANGE)
         return neighbours, to_weights(affinities, config.normalisation, gamma, trust)

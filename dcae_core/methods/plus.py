@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from dcae_core.batch import Prediction
 from dcae_core.layers import candidates, stems
-from dcae_core.layers.unet import UNet, convolution, enlarged
+from dcae_core.layers.unet import UNet, convolution, upsample
 from dcae_core.methods.base import Method, MethodConfig
 from dcae_core.methods.fill import FillConfig
 
@@ -23,9 +23,13 @@ _CORRECTION = 0.15
 class PlusConfig(MethodConfig):
     name: Literal["dcae-plus"] = "dcae-plus"
     width: int = Field(32, ge=4, le=256)
+    """The channels at full resolution."""
     directed_fills: bool = True
-    context: bool = True  # A U-Net at a quarter of the resolution; without it, a pixel sees its 3x3 window.
-    correction: bool = True  # A free term beside the weighted fills
+    """Whether it also weights the next points above, below, left and right."""
+    context: bool = True
+    """Whether a U-Net at 1/4 resolution informs the weights. Without it, a pixel sees its 3x3 window."""
+    correction: bool = True
+    """Whether a free term may move the depth by up to 16%."""
 
     @property
     def baselines(self) -> dict[str, MethodConfig]:
@@ -62,7 +66,7 @@ class Plus(Method):
         maps = self.first(maps.contiguous(memory_format=torch.channels_last))
         if self.context:
             around = self.context(F.avg_pool2d(maps, _CONTEXT_STRIDE, ceil_mode=True)).output
-            maps = maps + enlarged(around.to(maps.dtype), _CONTEXT_STRIDE, sparse_m.shape[2:])
+            maps = maps + upsample(around.to(maps.dtype), _CONTEXT_STRIDE, sparse_m.shape[2:])
         outputs = self.head(self.mix(maps)).contiguous().float()
         code = base + (outputs[:, : self._fills].softmax(1)[:, 1:] * others).sum(1, keepdim=True)
         if self.config.correction:

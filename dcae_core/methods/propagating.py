@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dcae_core.layers.resnet import SLOPE, ResUNet, normalised
+from dcae_core.layers.resnet import SLOPE, ResUNet, conv_bn_relu
 from dcae_core.methods.base import ImageKind
 from dcae_core.methods.residual import Residual, ResidualConfig
 
@@ -14,7 +14,8 @@ _IMAGENET_MEAN, _IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class PropagatingConfig(ResidualConfig):
-    keep_points: bool = True  # Measured pixels are reset in every step.
+    keep_points: bool = True
+    """Whether measured pixels are reset before each propagation step."""
 
     @property
     def copies_points(self) -> bool:
@@ -38,7 +39,7 @@ class Propagating(Residual):
         self.body = ResUNet(width, config.resnet)
         # All heads' hidden layers read the same maps, so they run as one wider layer.
         self._hidden = [config.channels(hidden) for hidden, _ in heads.values()]
-        self.hidden = normalised(self.body.outputs, sum(self._hidden))
+        self.hidden = conv_bn_relu(self.body.outputs, sum(self._hidden))
         self.heads = nn.ModuleDict(
             {
                 name: nn.Conv2d(hidden + width, outputs, 3, padding=1)

@@ -11,7 +11,9 @@ from dcae_core.methods.base import Method, NarrowableConfig
 
 class ResidualConfig(NarrowableConfig):
     resnet: Depth = 34
-    pretrained: str | None = Field(None, min_length=1)  # A name on Hugging Face, or a file
+    """The depth of the ResNet encoder."""
+    pretrained: str | None = Field(None, min_length=1)
+    """ImageNet weights for the encoder: a name on Hugging Face, or a file."""
 
     @property
     def imagenet_weights(self) -> str | None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.batch import Prediction
-from dcae_core.layers.resnet import ResUNet, normalised, trimmed
+from dcae_core.layers.resnet import ResUNet, conv_bn_relu, crop_like
 from dcae_core.layers.stems import TYPICAL_M
 from dcae_core.methods.base import ImageKind
 from dcae_core.methods.residual import Residual, ResidualConfig
@@ -29,13 +29,21 @@ class SparseToDenseConfig(ResidualConfig):
 
     name: Literal["s2d"] = "s2d"
     input: Literal["d", "g", "gd", "rgb", "rgbd"] = "gd"
-    depth_share: float | None = Field(None, gt=0, lt=1)  # The fusion split; None takes the mode's.
-    width: int = Field(64, ge=4, le=256)  # The paper's F1
+    """What it reads: d is depth, g the grey image, and rgb the colour image."""
+    depth_share: float | None = Field(None, gt=0, lt=1)
+    """Depth's share of the first channels. `null` takes that of the released code."""
+    width: int = Field(64, ge=4, le=256)
+    """The channels at full resolution, which is the paper's F1."""
     skips: bool = True
+    """Whether the decoder has skip connections."""
     pairs: int = Field(5, ge=2, le=5)
-    down_sample: bool = False  # A max-pool before the first stage
-    dropout: float = Field(0, ge=0, lt=1)  # Of the deepest level's channels
-    nearest_m: float = Field(0.9, ge=0)  # At inference, nothing is nearer than a LiDAR can see.
+    """The number of encoder and decoder levels."""
+    down_sample: bool = False
+    """Whether a max-pool comes before the first stage."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """The share of the deepest level's channels to drop."""
+    nearest_m: float = Field(0.9, ge=0)
+    """The least depth that it predicts at inference."""
 
     @property
     def inference_image(self) -> ImageKind | None:
@@ -61,10 +69,10 @@ class SparseToDense(Residual):
         for_depth = round(width * share)
         if 0 < share < 1:
             for_depth = min(max(round(width * (config.depth_share or share)), 1), width - 1)
-        self.depth_stem = normalised(1, for_depth) if for_depth else None
-        self.image_stem = normalised(3 if image == "rgb" else 1, width - for_depth) if image else None
+        self.depth_stem = conv_bn_relu(1, for_depth) if for_depth else None
+        self.image_stem = conv_bn_relu(3 if image == "rgb" else 1, width - for_depth) if image else None
         self.body = ResUNet(width, config.resnet, config.pairs, skips=config.skips, dropout=config.dropout)
-        self.last = normalised(self.body.outputs, width, 2 if config.down_sample else 1, transposed=True)
+        self.last = conv_bn_relu(self.body.outputs, width, 2 if config.down_sample else 1, transposed=True)
         self.head = nn.Conv2d(width * (2 if config.skips else 1), 1, 1)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
@@ -79,7 +87,7 @@ class SparseToDense(Residual):
             stems += [self.image_stem(image.float())] if self.image_stem and image is not None else []
             first = torch.cat(stems, dim=1).contiguous(memory_format=torch.channels_last)
         maps = self.body(F.max_pool2d(first, 3, 2, 1) if self.config.down_sample else first)
-        maps = trimmed(self.last(maps), first).float()
+        maps = crop_like(self.last(maps), first).float()
         with exact:
             depth_m = _UNIT_M * self.head(torch.cat([maps, first], dim=1) if self.config.skips else maps)
         return Prediction(depth_m if self.training else depth_m.clamp_min(self.config.nearest_m))

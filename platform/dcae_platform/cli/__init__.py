@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dcae_platform.cli import data, delete, evaluate, inspect, serve, sweep, train
+from dcae_platform.cli import data, delete, evaluate, importing, inspect, listing, serve, sweep, train
 from dcae_platform.cli.shared import new_app, run_app
 
 app = new_app("Ablations of depth completion methods, on Ray.")
@@ -20,8 +20,11 @@ for command in (
     inspect.report,
     inspect.ui,
     delete.delete,
+    listing.methods,
+    listing.settings,
 ):
     app.command()(command)
+app.command("import")(importing.import_checkpoint)
 app.add_typer(data.app, name="data")
 
 

@@ -1,0 +1,1 @@
+"""Checkpoints from the code that the methods' authors released."""
