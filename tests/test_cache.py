@@ -69,7 +69,7 @@ def test_changed_data_replaces_its_pack(own_streets):
     stale = plane(own_streets)
     open_plane(stale, build=True)
     codec.write_depth(files_of(own_streets, "velodyne_raw")[0], np.full((88, 304), 7.0))
-    assert (open_plane(plane(own_streets), build=True).read(0, slice(None)) == 7 * 256).all()
+    assert (open_plane(plane(own_streets), build=True).read(0, slice(None)) == 7).all()
     assert len(packs()) == 1
     with pytest.raises(DataError, match="changed since it was indexed"):
         stale.read(0)

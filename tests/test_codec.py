@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from dcae_storage import calibration, codec
+from dcae_storage import codec
 from dcae_storage.errors import DataError
 
 
@@ -43,37 +43,3 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path):
     Image.new("1", (8000, 8000)).save(tmp_path / "i.png")
     with pytest.raises(DataError, match="limit"):
         codec.read_size(tmp_path / "i.png", depth=False)
-
-
-@given(
-    values=st.tuples(*[st.floats(1, 5000)] * 4),
-    gap=st.sampled_from([" ", "\t", ", ", ";", "  "]),
-    line_end=st.sampled_from([" ", "\n", "\r\n", "\n\n"]),
-    start=st.sampled_from(["", "\ufeff", "# camera 2\n"]),
-)
-def test_a_matrix_reads_alike_however_it_was_typed(values, gap, line_end, start, tmp_path_factory):
-    fx, fy, cx, cy = values
-    rows = [gap.join(map(repr, row)) for row in ([fx, 0, cx], [0, fy, cy], [0, 0, 1])]
-    path = tmp_path_factory.getbasetemp() / "k.txt"
-    path.write_bytes((start + line_end.join(rows) + line_end).encode())
-    assert calibration.read_matrix(path) == values
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["", "721,5 0 596,5 0 721,5 149,8 0 0 1", "721 0 0 0 721 0 596 149 1", "nan 0 1 0 1 1 0 0 1", "fx"],
-)
-def test_a_doubtful_matrix_is_refused(tmp_path, text):
-    (tmp_path / "k.txt").write_text(text)
-    with pytest.raises(DataError, match=r"k\.txt"):
-        calibration.read_matrix(tmp_path / "k.txt")
-
-
-def test_the_rectified_camera_is_read(tmp_path):
-    path = tmp_path / "calib_cam_to_cam.txt"
-    path.write_text(
-        "calib_time: 1-Jan-2000 10:00\nK_02: 9 0 6 0 9 2 0 0 1\nP_rect_02: 7 0 5 44 0 8 1 2 0 0 1 3\n"
-    )
-    assert calibration.read_rectified(path, 2) == (7, 8, 5, 1)
-    with pytest.raises(DataError, match="P_rect_03"):
-        calibration.read_rectified(path, 3)

@@ -13,7 +13,7 @@ from dcae_storage import codec
 from dcae_storage.checks import examine
 from dcae_storage.errors import DataError
 from dcae_storage.index import open_data, store
-from dcae_storage.manifest import Manifest
+from dcae_storage.manifest import FORMAT_VERSION, Manifest
 from support import files_of, refusal, run
 
 # Where each arrangement puts LiDAR, ground truth, images, calibration and the selection.
@@ -70,7 +70,7 @@ def test_the_four_layouts_give_one_manifest(streets, tmp_path):
     manifests = [open_data(arrange(streets, tmp_path / layout, layout)) for layout in LAYOUTS]
     assert len({manifest.digest for manifest in manifests}) == 1
     assert [len(manifests[0].rows(split)) for split in ("train", "val", "val_selection")] == [6, 3, 3]
-    assert all(column.null_count == 0 for column in manifests[0].table.drop("projection").columns)
+    assert all(column.null_count == 0 for column in manifests[0].table.columns[:19])
 
 
 def test_the_selection_alone_can_be_scored_but_not_trained_on(streets, tmp_path):
@@ -114,7 +114,7 @@ def test_indexing_overwrites_no_other_file(own_streets, tmp_path):
 def test_a_later_format_is_refused(own_streets):
     path = store(open_data(own_streets))
     table = pq.read_table(path)
-    header = json.loads(table.schema.metadata[b"dcae"]) | {"version": 2}
+    header = json.loads(table.schema.metadata[b"dcae"]) | {"version": FORMAT_VERSION + 1}
     pq.write_table(table.replace_schema_metadata({"dcae": json.dumps(header)}), path)
     with pytest.raises(DataError, match="Upgrade"):
         Manifest.read(path)
@@ -203,7 +203,8 @@ def test_training_on_validation_frames_is_refused(own_streets, name):
 
 
 def test_millimetres_are_refused_until_the_scale_is_given(own_streets):
-    expected_m = np.minimum(codec.read_depth_m(next(own_streets.glob("val/*0003*/*/velo*/*/*.png"))), 65.535)
+    expected_m = codec.read_depth_m(next(own_streets.glob("val/*0003*/*/velo*/*/*.png")))
+    expected_m[expected_m > 65.534] = 0  # Saturated
     for path in own_streets.glob("*/*/proj_depth/*/*/*.png"):
         codec.write_depth(path, codec.read_depth_m(path), scale=1000)
     assert "--depth-scale" in refusal("dcae", "data", "index", own_streets)

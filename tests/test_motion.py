@@ -19,9 +19,10 @@ from dcae_core.losses import photometric_loss
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data import Data
-from dcae_storage import calibration, codec
+from dcae_storage import codec
 from dcae_storage.clips import Clip
 from dcae_storage.errors import DataError
+from dcae_storage.layouts import read_calibration
 from dcae_storage.work import SILENT
 from support import CPU, files_of
 
@@ -58,7 +59,7 @@ def test_neighbours_are_other_frames_that_are_near_and_include_all_within_three(
 
 def test_poses_agree_with_the_odometry_of_a_real_drive(kitti):
     root = kitti.with_name("sequence")
-    camera = np.array(calibration.read_matrix(root / "intrinsics.txt"))
+    camera = np.array(read_calibration(root / "intrinsics.txt").intrinsics)
     to_world = [np.vstack([row.reshape(3, 4), (0, 0, 0, 1)]) for row in np.loadtxt(root / "poses.txt")]
     features = [
         poses.find_features(

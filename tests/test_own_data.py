@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from dcae_core import presets
@@ -17,71 +15,10 @@ from dcae_core.errors import UsageError
 from dcae_platform import model
 from dcae_platform.data import Data
 from dcae_platform.scoring.model import score_model
-from dcae_storage import calibration, codec, index, scans
+from dcae_storage import codec, index
 from dcae_storage.errors import DataError
+from rigs import calibrate, scan_of
 from support import SWEEP, files_of, rows_of, run
-
-CAMERA = np.array([[50, 0, 32, 4], [0, 50, 24, 0], [0, 0, 1, 0]], float)
-TURN, SHIFT = np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]], float), np.array([0, -0.1, -0.3])
-RECTIFY = np.array([[0.8, 0.6, 0], [-0.6, 0.8, 0], [0, 0, 1]])
-POSE = np.column_stack([TURN, SHIFT])
-PROJECTION = CAMERA @ np.vstack([RECTIFY @ POSE, (0, 0, 0, 1)])
-CALIBRATIONS = {
-    "object": {"calib.txt": {"P2": CAMERA, "R0_rect": RECTIFY, "Tr_velo_to_cam": POSE}},
-    "odometry": {"calib.txt": {"P0": 0 * CAMERA, "P2": CAMERA, "Tr": RECTIFY @ POSE}},
-    "raw": {
-        "calib_cam_to_cam.txt": {
-            "R_rect_00": RECTIFY,
-            "R_rect_02": TURN,
-            "P_rect_02": CAMERA,
-            "S_rect_02": (64, 48),
-        },
-        "calib_velo_to_cam.txt": {"R": TURN, "T": SHIFT},
-    },
-}
-
-
-def calibrate(folder, kind):
-    for name, entries in CALIBRATIONS[kind].items():
-        lines = [f"{key}: {' '.join(map(str, np.ravel(values)))}" for key, values in entries.items()]
-        (folder / name).write_text("\n".join(["calib_time: 15-Mar-2012 11:37:16", *lines]))
-    return [folder / name for name in CALIBRATIONS[kind]]
-
-
-def scan_of(pixels):
-    """The scanner's points for rows of (column, row, depth)."""
-    seen = np.array([(u * z, v * z, z) for u, v, z in pixels]) - PROJECTION[:, 3]
-    return np.pad(np.linalg.solve(PROJECTION[:, :3], seen.T).T, ((0, 0), (0, 1))).astype("<f4").tobytes()
-
-
-@pytest.mark.parametrize("kind", CALIBRATIONS)
-def test_each_of_kittis_calibrations_gives_the_same_projection(kind, tmp_path):
-    for path in calibrate(tmp_path, kind):
-        projection, size = calibration.read_projection(path)
-        assert projection == pytest.approx(PROJECTION.flatten()) and size == (
-            (48, 64) if kind == "raw" else None
-        )
-        assert calibration.read_intrinsics(path) == (50, 50, 32, 24)
-    path.write_text("\n".join(path.read_text().splitlines()[:-1]))
-    with pytest.raises(DataError, match="needs one line"):
-        calibration.read_projection(path)
-
-
-@given(st.lists(st.tuples(st.integers(-2, 8), st.integers(-2, 6), st.integers(-20, 80)), min_size=1))
-def test_the_nearest_point_ahead_wins_its_pixel(pixels):
-    expected_m = np.zeros((5, 7))
-    for u, v, z in sorted(pixels, key=lambda pixel: -pixel[2]):
-        if z > 0 and 0 <= u < 7 and 0 <= v < 5:
-            expected_m[v, u] = z
-    content = scan_of(pixels) + np.full(4, np.nan, "<f4").tobytes()
-    view = scans.View(tuple(PROJECTION.flatten()), 5, 7)
-    assert np.allclose(scans.project(Path("a.bin"), content, view), expected_m, atol=1e-4)
-
-
-@pytest.mark.parametrize("content", [b"", bytes(20), np.random.default_rng(0).random((50, 4)).tobytes()])
-def test_other_bytes_are_no_scan(content):
-    with pytest.raises(DataError, match="float32"):
-        scans.project(Path("a.bin"), content, scans.View(tuple(PROJECTION.flatten()), 5, 7))
 
 
 def test_a_raw_drive_with_only_scans_is_a_data_set_whose_digest_follows_its_calibration(tmp_path):

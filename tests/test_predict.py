@@ -10,22 +10,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from typer.testing import CliRunner
 
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.trainer import initial_method
 from dcae_platform import model
-from dcae_platform.cli import app
 from dcae_platform.serving import submission
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
+from rigs import dcae
 from support import CPU, run, small
-
-
-def dcae(*arguments):
-    """In this process, which saves importing PyTorch. A refusal is raised."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def saved(folder, name):

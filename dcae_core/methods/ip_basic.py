@@ -11,8 +11,8 @@ from torch import Tensor
 
 from dcae_core.methods.base import FrameByFrame, MethodConfig
 
-_VALID = 0.1
-_LIMIT_M = 100.0
+_VALID = 0.1  # Of `limit - depth`
+_LIMIT_M, _BEYOND = 100.0, 1.01
 _DIAMOND = (np.abs(np.mgrid[-2:3, -2:3]).sum(0) <= 2).astype(np.uint8)
 
 
@@ -33,22 +33,32 @@ class IpBasic(FrameByFrame):
     def complete(self, sparse_m: np.ndarray, image: Tensor | None) -> np.ndarray:
         # A fixed limit would lose the returns beyond it.
         limit_m = max(_LIMIT_M, float(sparse_m.max()) + 1)
-        near = np.where(sparse_m > _VALID, limit_m - sparse_m, 0)
+        near = np.where(sparse_m > 0, limit_m - sparse_m, 0)
         near = self._fast(near) if self.config.form == "fast" else self._multiscale(near, sparse_m)
-        return np.where(near > _VALID, limit_m - near, 0)
+        blurred = self._blurred(near)
+        # The published Gaussian takes holes for depth at the limit. In a street that seldom shows. Where it
+        # invents depth beyond every point, as around the holes in a room, holes are left out of it.
+        if np.any((blurred > _VALID) & (limit_m - blurred > _BEYOND * sparse_m.max())):
+            known = (near > _VALID).astype(np.float32)
+            blurred = known * _gaussian(near * known) / np.maximum(_gaussian(known), 1e-6)
+        return np.where(blurred > _VALID, limit_m - blurred, 0)
+
+    def _blurred(self, near: np.ndarray) -> np.ndarray:
+        if self.config.blur == "gaussian":
+            return np.where(near > _VALID, _gaussian(near), near)
+        if self.config.form == "fast":
+            return cv2.bilateralFilter(near, 5, 1.5, 2.0)
+        return np.where(near > _VALID, cv2.bilateralFilter(near, 5, 0.5, 2.0), near)
 
     def _fast(self, near: np.ndarray) -> np.ndarray:
         near = _fill_empty(_close(cv2.dilate(near, _DIAMOND)), 7)
         if self.config.extrapolate:
             near = _fill_empty(_extend_tops(near), 31)
-        near = cv2.medianBlur(near, 5)
-        if self.config.blur == "bilateral":
-            return cv2.bilateralFilter(near, 5, 1.5, 2.0)
-        return np.where(near > _VALID, cv2.GaussianBlur(near, (5, 5), 0), near)
+        return cv2.medianBlur(near, 5)
 
     def _multiscale(self, points: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
         near = points
-        for low_m, high_m, size in ((30, np.inf, 3), (15, 30, 5), (_VALID, 15, 7)):
+        for low_m, high_m, size in ((30, np.inf, 3), (15, 30, 5), (0, 15, 7)):
             cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (size, size))
             grown = cv2.dilate(np.where((depth_m > low_m) & (depth_m <= high_m), points, 0), cross)
             near = np.where(grown > _VALID, grown, near)
@@ -60,11 +70,11 @@ class IpBasic(FrameByFrame):
         region = _below_tops(near)
         for _ in range(6):
             near = np.where(region, _fill_empty(near, 5), near)
-        valid = region & (near > _VALID)
-        near = np.where(valid, cv2.medianBlur(near, 5), near)
-        if self.config.blur == "bilateral":
-            return np.where(valid, cv2.bilateralFilter(near, 5, 0.5, 2.0), near)
-        return np.where(region & (near > _VALID), cv2.GaussianBlur(near, (5, 5), 0), near)
+        return np.where(region & (near > _VALID), cv2.medianBlur(near, 5), near)
+
+
+def _gaussian(near: np.ndarray) -> np.ndarray:
+    return cv2.GaussianBlur(near, (5, 5), 0)
 
 
 def _close(near: np.ndarray) -> np.ndarray:

@@ -12,23 +12,20 @@ from dcae_core.config import EvaluationConfig, RunConfig
 from dcae_core.data.source import FrameSource
 from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import unknown
-from dcae_platform.data_label import HELD_OUT, VAL_POINTS, DataLabel
+from dcae_platform.data_label import HELD_OUT, POINTS_OF, SAMPLE, SYNTHETIC, DataLabel
 from dcae_platform.motion import Posed
 from dcae_platform.requirements import require
+from dcae_platform.trained_frames import record_of
 from dcae_storage import checks, index, scenes
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
-from dcae_storage.manifest import Manifest, content_hash
+from dcae_storage.hashes import content_hash
+from dcae_storage.manifest import Manifest
 from dcae_storage.planes import PlaneName
 from dcae_storage.work import SILENT, Progress
 
-_NAMES = {"kitti": "KITTI", "nyu": "NYUv2", "folder": "own"}
-_SCORED_SPLITS = {"kitti": ["val_selection", "val"], "nyu": ["test"], "folder": ["val"]}
-_OFFICIAL_FRAMES = {
-    "kitti": {"train": 85_898, "val": 6_852, "val_selection": 1_000},
-    "nyu": {"train": 47_584, "test": 654},
-}
+_INDOOR_M = 8  # Nine tenths of a room's points lie nearer.
 _SELECTION_SHARE = 0.05
 
 
@@ -44,35 +41,41 @@ class Data:
     split: str  # The split that is scored
     stand_in: Manifest | None = None  # Synthetic frames to train on, where `manifest` has none
     shared_folder: Location | None = None  # Which every node sees, for what is computed from the frames
+    near: bool = False  # Whether its depths are those of a room, or less
 
     @classmethod
     def open(
         cls, path: Location | str | None, progress: Progress = SILENT, split: str | None = None
     ) -> "Data":
-        """Index and check `path`, or the built-in streets. The benchmark's selection is preferred."""
-        manifest = index.open_data(path or scenes.built_in("streets", progress), progress=progress)
-        findings = checks.examine(manifest, progress=progress)
+        """Index and check `path`, or the built-in streets. Its layout says which split is preferred."""
+        return cls.checked(
+            index.open_data(path or scenes.built_in("streets", progress), progress=progress), progress, split
+        )
+
+    @classmethod
+    def checked(cls, manifest: Manifest, progress: Progress = SILENT, split: str | None = None) -> "Data":
+        findings, layout = checks.examine(manifest, progress=progress), manifest.reader.layout
         findings.raise_faults()
         for remark in findings.remarks:
             progress.note(remark)
         if split is not None and split not in manifest.splits:
             raise unknown("split", split, manifest.splits)
-        for candidate in [split] if split else _SCORED_SPLITS[manifest.layout]:
+        near = all(each.input and each.input.far_m < _INDOOR_M for each in findings.splits)
+        for candidate in [split] if split else layout.scored_splits:
             if len(manifest.rows(candidate, "truth")):
-                return cls(manifest, candidate)
-        if manifest.layout == "folder" and split in (None, "val"):
-            return cls(manifest, VAL_POINTS)
-        cure = "Unpack data_depth_selection.zip there, and score val_selection."
+                return cls(manifest, candidate, near=near)
+            if candidate in manifest.splits and not layout.official_frames:
+                return cls(manifest, POINTS_OF + candidate, near=near)
         raise DataError(
             f"{manifest.root} has no ground truth in its {split or 'validation'} split, so nothing can be "
-            f"scored. {'Put the test frames in a folder named test.' if manifest.layout == 'nyu' else cure}"
+            f"scored. {layout.cures.scored}"
         )
 
     @classmethod
     def open_rooms(cls, path: Location | str | None, progress: Progress = SILENT) -> "Data":
         """NYUv2, or the built-in rooms. Those also do the training for a folder of test frames alone."""
         data = cls.open(path or scenes.built_in("rooms", progress), progress)
-        if data.manifest.layout != "nyu":
+        if data.manifest.reader.layout.stand_in != "rooms":
             raise DataError(
                 f"This study is for NYUv2, and {data.manifest.root} holds other data. Give NYUv2 as --data, "
                 "or neither --data nor DCAE_DATA for synthetic rooms."
@@ -94,7 +97,7 @@ class Data:
     @property
     def scored_split(self) -> str:
         """The manifest's split that the scored frames are in."""
-        return {HELD_OUT: "train", VAL_POINTS: "val"}.get(self.split, self.split)
+        return "train" if self.split == HELD_OUT else self.split.removeprefix(POINTS_OF)
 
     @property
     def _train(self) -> Manifest:
@@ -140,22 +143,27 @@ class Data:
 
     def label(self, config: RunConfig) -> DataLabel:
         """What a score is a score of."""
-        layout, train = self.manifest.layout, int(self._trained_on(config).sum())
-        having = "sparse" if self.split == VAL_POINTS else "truth"
+        layout, train = self.manifest.reader.layout, int(self._trained_on(config).sum())
+        having = "sparse" if self.split.startswith(POINTS_OF) else "truth"
         scorable = int(self._held_out.sum()) or len(self.manifest.rows(self.scored_split, having))
         scored = min(scorable, config.budget.validation_frames or scorable)
-        official = _OFFICIAL_FRAMES.get(layout, {})
-        whole = scored == official.get(self.split) and (not config.trains or train >= official["train"])
+        official = layout.official_frames
+        whole = scored == official.get(self.split) and (
+            not config.trains or train >= official.get("train", 0)
+        )
         synthetic = (self._train if self.split == HELD_OUT else self.manifest).synthetic
-        kind: Any = "synthetic" if synthetic else _NAMES[layout] + " sample" * bool(official and not whole)
+        title = layout.title + SAMPLE if official and not whole else layout.title
         digest = self.manifest.digest
         return DataLabel(
-            kind=kind,
+            kind=SYNTHETIC if synthetic else title,
             digest=content_hash((digest + self.stand_in.digest).encode()) if self.stand_in else digest,
             split=self.split,
             train_frames=train,
             scored_frames=scored,
-            indoor=layout == "nyu",
+            indoor=layout.indoor or (self.near and not official),
+            is_benchmark=whole and not synthetic,
+            scored_as=layout.scored_as,
+            poses=self._train.poses_digest,
             synthetic_training=self.stand_in is not None and not synthetic,
         )
 
@@ -164,7 +172,8 @@ class Data:
 
     def notes(self, config: RunConfig) -> dict[str, Any]:
         """What a checkpoint records of its training data, so that it is never scored on that."""
-        return {"data": self.label(config).model_dump(), "drives": self.drives("train")}
+        trained = record_of(self._train, self._trained_on(config))
+        return {"data": self.label(config).model_dump(), "drives": self.drives("train"), "trained": trained}
 
     @cached_property
     def largest_crop(self) -> tuple[int, int] | None:
@@ -192,6 +201,7 @@ class Data:
     def validation(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
         _, image = config.images
         options: dict[str, Any] = {
+            "scored": True,
             "limit": config.budget.validation_frames,
             "build_cache": build_cache,
             "progress": progress,
@@ -201,8 +211,10 @@ class Data:
             frames = HeldOutPoints(
                 Frames(self._train, "train", _given("sparse", image), among=self._held_out, **options)
             )
-        elif self.split == VAL_POINTS:
-            frames = HeldOutPoints(Frames(self.manifest, "val", _given("sparse", image), **options))
+        elif self.split.startswith(POINTS_OF):
+            frames = HeldOutPoints(
+                Frames(self.manifest, self.scored_split, _given("sparse", image), **options)
+            )
         else:
             frames = Frames(self.manifest, self.split, _given("sparse", "truth", image), **options)
         return frames if config.evaluation == EvaluationConfig() else Thinned(frames, config.evaluation)
@@ -211,19 +223,22 @@ class Data:
         """Write the manifests, so that workers read the very frames that the driver checked."""
         paths = []
         for manifest in filter(None, (self.manifest, self.stand_in)):
-            paths.append(folder / f"{manifest.digest}.parquet")
+            # Data of one digest may yet be read by another layout, or come with other poses.
+            variant = content_hash(f"{manifest.layout} {manifest.poses_digest}".encode())[:8]
+            paths.append(folder / f"{manifest.digest}-{variant}.parquet")
             manifest.write(paths[-1])
-        return StoredData(tuple(paths), self.split)
+        return StoredData(tuple(paths), self.split, self.near)
 
 
 @dataclass(frozen=True)
 class StoredData:
     manifests: tuple[Location, ...]
     split: str
+    near: bool = False
 
     def open(self) -> Data:
         manifest, *stand_in = map(Manifest.read, self.manifests)
-        return Data(manifest, self.split, next(iter(stand_in), None), self.manifests[0].parent)
+        return Data(manifest, self.split, next(iter(stand_in), None), self.manifests[0].parent, self.near)
 
 
 def _given(*planes: PlaneName | None) -> list[PlaneName]:

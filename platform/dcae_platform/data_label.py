@@ -1,31 +1,44 @@
 """What a score is a score of."""
 
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 # The split that a search is scored on: points taken out of the input, in frames taken out of training.
 HELD_OUT = "held_out_points"
-# The same in the validation frames, for data that has no ground truth.
-VAL_POINTS = "held_out_points_of_val"
+# Before a split's name: the same in that split's frames, for data that has no ground truth.
+POINTS_OF = f"{HELD_OUT}_of_"
+SYNTHETIC, OWN, SAMPLE = "synthetic", "own", " sample"
 
 
 class DataLabel(BaseModel, frozen=True):
-    kind: Literal["synthetic", "KITTI sample", "KITTI", "NYUv2 sample", "NYUv2", "own"]
+    kind: str  # The title of its layout, with " sample" for a part of a benchmark; or "synthetic"
     digest: str
     split: str
     train_frames: int
     scored_frames: int
-    indoor: bool = False  # Scored by NYUv2's protocol, and shown in metres
+    indoor: bool = False  # Shown in metres
     synthetic_training: bool = False  # Real frames are scored, but there were none to train on.
 
-    @property
-    def is_benchmark(self) -> bool:
-        return self.kind in ("KITTI", "NYUv2")
+    is_benchmark: bool = False
+    scored_as: str = "whole frames"
+    poses: str | None = None  # The digest of the poses that came with the training frames
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, values: Any) -> Any:
+        """Then, all data but the user's own was of a benchmark, and all indoor frames were cropped."""
+        if not isinstance(values, dict) or "scored_as" in values:
+            return values
+        kind = values.get("kind", OWN)
+        return values | {
+            "is_benchmark": kind not in (SYNTHETIC, OWN) and not kind.endswith(SAMPLE),
+            "scored_as": "228x304 crops" if values.get("indoor") else "whole frames",
+        }
 
     @property
     def label_free(self) -> bool:
-        return self.split in (HELD_OUT, VAL_POINTS)
+        return self.split.startswith(HELD_OUT)
 
     @property
     def name(self) -> str:
@@ -33,12 +46,11 @@ class DataLabel(BaseModel, frozen=True):
 
     def columns(self) -> dict[str, Any]:
         """What stands beside a score wherever a program reads it."""
-        synthetic = self.kind == "synthetic"
+        synthetic = self.kind == SYNTHETIC
         return {"data": self.name, "synthetic": synthetic, "data_digest": self.digest, "split": self.split}
 
     def __str__(self) -> str:
         training = f"{self.train_frames:,} {'synthetic ' * self.synthetic_training}training frames"
         if self.label_free:
             return f"{self.kind} data: {training}, held-out points of {self.scored_frames:,} others scored"
-        frames = "228x304 crops" if self.indoor else "whole frames"
-        return f"{self.kind} data: {training}, {self.scored_frames:,} {frames} of {self.split} scored"
+        return f"{self.kind} data: {training}, {self.scored_frames:,} {self.scored_as} of {self.split} scored"

@@ -20,8 +20,10 @@ from dcae_platform.console import say
 from dcae_platform.output import resolve_out
 from dcae_platform.results import RESULTS_FILE, StudyResults
 from dcae_platform.trial import TrialFolder
-from dcae_storage import depths
 from dcae_storage.bucket import Location, local_copy, location
+from dcae_storage.errors import DataError
+from dcae_storage.formats import depth_maps
+from dcae_storage.layouts import Layout
 
 MAX_PIXELS = 10_000_000
 _RUN = "runs:/"
@@ -39,7 +41,10 @@ class Model:
 
         Only some methods read `image`, which is uint8: grey, RGB or RGBA, with its channels last.
         """
-        sparse_m = depths.to_metres(np.asarray(sparse_m), None, "The input")
+        values = depth_maps.as_map(np.asarray(sparse_m), "The input")
+        if values.dtype.kind != "f":
+            raise DataError(f"The input holds {values.dtype}. Give metres as floating-point numbers.")
+        sparse_m = depth_maps.to_metres(values, 1, Layout.invalid_codes)
         if sparse_m.size > MAX_PIXELS:
             raise UsageError(f"The input has over {MAX_PIXELS:,} pixels, which is the limit. Resize it.")
         pixels = self._pixels(image, sparse_m.shape)

@@ -1,4 +1,4 @@
-"""What a run needs of its data, and where each kind of data set gets what it lacks."""
+"""What a run needs of its data."""
 
 import pyarrow as pa
 
@@ -8,49 +8,44 @@ from dcae_storage.errors import DataError
 from dcae_storage.manifest import Manifest
 
 WITHOUT_POSES = "A method that learns from single frames, such as dcae, needs no poses."
-_CURES = {
-    "kitti": {
-        "train": "Unpack data_depth_velodyne.zip there.",
-        "truth": "Unpack data_depth_annotated.zip there, or set data.target=points.",
-        "fx": "Unpack KITTI raw's calibration there.",
-        "image": "Download those drives from KITTI raw ('synced+rectified data') and unpack them there.",
-    },
-    "nyu": {"train": "Put them in a folder named train.", "image": "Download those frames from NYUv2."},
-    "folder": {
-        "train": "It needs two frames or more, since some are kept for scoring.",
-        "truth": "Put it in a folder named truth, or set data.target=points and data.hidden_share=0.2.",
-        "fx": "Put the camera matrix in intrinsics.txt there.",
-        "image": "Put them in a folder named image, or for the auto-encoder set method.guidance.weight=0.",
-    },
-}
 
 
 def require(
     config: RunConfig, manifest: Manifest, train: pa.Table, trained_on: pa.Table, scored: pa.Table, split: str
 ) -> None:
-    root, cures = manifest.root, _CURES[manifest.layout]
+    root, layout = manifest.root, manifest.reader.layout
+    cures = layout.cures
 
-    def require_all(column: str, rows: pa.Table, where: str, need: str, cure: str = "") -> None:
+    def require_all(column: str, rows: pa.Table, where: str, need: str, cure: str) -> None:
         if drives := missing_by_drive(rows, column):
-            raise DataError(f"{need}, and {where} has none for {drives} in {root}. {cure or cures[column]}")
+            raise DataError(f"{need}, and {where} has none for {drives} in {root}. {cure}")
+
+    def require_intrinsics(rows: pa.Table, where: str, task: str, otherwise: str = "") -> None:
+        require_all("fx", rows, where, f"{task} needs intrinsics", f"{cures.intrinsics} {otherwise}".strip())
+        if len(misfits := rows["misfit"].drop_null()):
+            raise DataError(f"{task} needs intrinsics. {misfits[0]}")
 
     if config.trains and not len(train):
-        raise DataError(f"{root} has no training frames. {cures['train']}")
+        raise DataError(f"{root} has no training frames. {cures.train}")
     if config.trains and not len(trained_on):
         raise DataError(
-            f"This run trains on ground truth, and no training frame in {root} has any. {cures['truth']}"
+            f"This run trains on ground truth, and no training frame in {root} has any. {cures.truth}"
         )
     if config.trains and config.needs_poses:
-        if manifest.layout == "nyu":
+        if not layout.has_sequences:
             raise DataError(f"This run needs consecutive frames, and {root} holds no drives. {WITHOUT_POSES}")
-        for column, need in (("fx", "intrinsics"), ("image", "camera images")):
-            require_all(
-                column, trained_on, "train", f"Finding poses needs {need}", f"{cures[column]} {WITHOUT_POSES}"
-            )
+        require_intrinsics(trained_on, "train", "Finding poses", WITHOUT_POSES)
+        require_all(
+            "image",
+            trained_on,
+            "train",
+            "Finding poses needs camera images",
+            f"{cures.image} {WITHOUT_POSES}",
+        )
     for image, rows, where in zip(config.images, (trained_on, scored), ("train", split), strict=True):
         if image:
-            require_all("image", rows, where, "This run needs camera images")
+            require_all("image", rows, where, "This run needs camera images", cures.image)
     if config.evaluation.scan_lines < EvaluationConfig().scan_lines:
-        if manifest.layout == "nyu":
+        if not layout.has_scan_lines:
             raise DataError(f"{root} has no scan lines. Thin its input with evaluation.kept_share instead.")
-        require_all("fx", scored, split, "Telling scan lines apart needs intrinsics")
+        require_intrinsics(scored, split, "Telling scan lines apart")

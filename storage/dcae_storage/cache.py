@@ -1,66 +1,74 @@
-"""The frame cache: each plane decoded once into one file, which all trials on a node map into memory.
-
-A pack starts with N + 1 uint64 offsets, which bound one record for each frame. An image's record is its
-pixels. A depth map's is row-compressed, so that a crop touches only its own rows: H + 1 uint32 counts of
-the points above each row, then the points' uint32 positions in the frame, then their uint16 codes.
-"""
+"""The frame cache: each plane decoded once into a pack, which all trials on a node map into memory."""
 
 import shutil
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
-from dcae_storage.atomic import atomic_path
 from dcae_storage.checks import spread
 from dcae_storage.locations import cache_folder, path_key
-from dcae_storage.planes import CHANNELS, FilePlane, Plane
+from dcae_storage.packs import FORMAT_VERSION, Damaged, Pack, record_of, write_pack
+from dcae_storage.planes import ALL, CHANNELS, FilePlane, Plane
 from dcae_storage.work import SILENT, Progress, threaded
 
-FORMAT_VERSION = 1
 _SPARE_BYTES = 1 << 30
+_PROBED = 16
 
 
 class PackedPlane:
+    """What it reads is checked. If that is damaged, the files serve, and the next run packs them again."""
+
     def __init__(self, path: Path, source: FilePlane) -> None:
         self._path, self._source = path, source
-        self._bytes = np.asarray(np.memmap(path, mode="r"))
-        self._offsets = self._bytes[: 8 * (len(source) + 1)].view(np.uint64)
+        self._pack: Pack | None = Pack(path, len(source))
 
-    def __reduce__(self) -> tuple[type["PackedPlane"], tuple[Path, FilePlane]]:
+    def __reduce__(self) -> tuple[object, tuple[Path, FilePlane]]:
         # A loader process must map the file again, not receive a copy of it.
-        return PackedPlane, (self._path, self._source)
+        return _reopened, (self._path, self._source)
 
-    def read(self, index: int, rows: slice) -> np.ndarray:
-        record = self._bytes[self._offsets[index] : self._offsets[index + 1]]
+    def read(self, index: int, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
+        if self._pack:
+            try:
+                return self._unpack(self._pack, index, rows, columns)
+            except Damaged:
+                self._pack = None
+                warnings.warn(f"{_discard(self._path)} Decoding the files instead.", stacklevel=1)
+        return self._source.read(index, rows, columns)
+
+    def probe(self) -> None:
+        """Raise if a few frames show wide damage, or that the layout's code now decodes otherwise."""
+        assert self._pack
+        present = np.flatnonzero(self._source.present)
+        for index in present[spread(len(present), _PROBED)].tolist() + present[-1:].tolist():
+            frame = self._unpack(self._pack, index, ALL, ALL)
+        if len(present) and not np.array_equal(frame, self._source.read(int(present[-1]))):
+            raise Damaged
+
+    def _unpack(self, pack: Pack, index: int, rows: slice, columns: slice) -> np.ndarray:
         height, width = int(self._source.heights[index]), int(self._source.widths[index])
         if channels := CHANNELS.get(self._source.name):
-            return record[: height * width * channels].reshape(height, width, channels)[rows]
-        top, bottom, _ = rows.indices(height)
-        above = record[: 4 * (height + 1)].view(np.uint32)
-        points, count = record[above.nbytes :], int(above[-1])
-        wanted = slice(above[top], above[bottom])
-        positions = points[: 4 * count].view(np.uint32)[wanted]
-        codes = np.zeros((bottom - top) * width, np.uint16)
-        codes[positions - top * width] = points[4 * count : 6 * count].view(np.uint16)[wanted]
-        return codes.reshape(-1, width)
+            return pack.image(index, (height, width, channels), rows, columns)
+        return pack.depth_m(index, (height, width), rows, columns)
 
 
 def open_plane(source: FilePlane, *, build: bool, progress: Progress = SILENT) -> Plane:
     """The packed form of a plane if it exists or may be built and fits; otherwise the files themselves."""
     folder = cache_folder() / "frames"
-    if packed := _existing(folder, source):
+    if packed := _existing(folder, source, progress):
         return packed
     if not build:
         return source
     folder.mkdir(parents=True, exist_ok=True)
     slot = f"{path_key(source.root)}-{source.split}-{source.name}"
     with FileLock(folder / f"{slot}.lock"):
-        if packed := _existing(folder, source):
+        if packed := _existing(folder, source, progress):
             return packed
         # Packs of this data as it was before, and what a killed builder left.
         for stale in folder.glob(f"*{slot}-*"):
-            stale.unlink()
+            stale.unlink(missing_ok=True)
         needed, free = estimate_bytes(source), shutil.disk_usage(folder).free
         label = f"{source.split}/{source.name}"
         if needed + _SPARE_BYTES > free:
@@ -71,7 +79,8 @@ def open_plane(source: FilePlane, *, build: bool, progress: Progress = SILENT) -
             return source
         progress.note(f"Caching {label}: about {size_text(needed)} in {folder} ({size_text(free)} free).")
         path = folder / f"{slot}-{source.digest}.v{FORMAT_VERSION}"
-        _write(path, source, progress, f"Caching {label}")
+        records = threaded(lambda index: _record(source, index), range(len(source)))
+        write_pack(path, progress.track(records, len(source), f"Caching {label}"), len(source))
         return PackedPlane(path, source)
 
 
@@ -82,40 +91,34 @@ def estimate_bytes(source: FilePlane) -> int:
     return round(mean * source.present.sum()) + 8 * (len(source) + 1)
 
 
-def _existing(folder: Path, source: FilePlane) -> PackedPlane | None:
+def _existing(folder: Path, source: FilePlane, progress: Progress) -> PackedPlane | None:
     # Found by content alone, so that a data set keeps its cache when it moves.
     for path in folder.glob(f"*-{source.digest}.v{FORMAT_VERSION}"):
-        end = np.fromfile(path, np.uint64, count=1, offset=8 * len(source))
-        if end.tolist() == [path.stat().st_size]:
-            return PackedPlane(path, source)
+        try:
+            (packed := PackedPlane(path, source)).probe()
+            return packed
+        except Damaged:
+            message = _discard(path)
+            warnings.warn(message, stacklevel=1) if progress is SILENT else progress.note(message)
+        except FileNotFoundError:  # Another process has just discarded it.
+            continue
     return None
 
 
-def _write(path: Path, source: FilePlane, progress: Progress, label: str) -> None:
-    offsets = np.zeros(len(source) + 1, np.uint64)
-    records = threaded(lambda index: _record(source, index), range(len(source)))
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        offsets[0] = file.seek(offsets.nbytes)
-        for index, record in enumerate(progress.track(records, len(source), label)):
-            file.write(record)
-            offsets[index + 1] = file.tell()
-        file.seek(0)
-        file.write(offsets.tobytes())
+def _reopened(path: Path, source: FilePlane) -> Plane:
+    with suppress(FileNotFoundError, Damaged):
+        return PackedPlane(path, source)
+    return source
+
+
+def _discard(path: Path) -> str:
+    with suppress(OSError):
+        path.unlink()
+    return f"The cache file {path} is damaged, or no longer matches the frames, and is discarded."
 
 
 def _record(source: FilePlane, index: int) -> bytes:
-    if not source.present[index]:
-        return b""
-    frame = source.read(index)
-    if source.name in CHANNELS:
-        record = frame.tobytes()
-    else:
-        positions = np.flatnonzero(frame != 0)
-        above = np.searchsorted(positions, np.arange(len(frame) + 1) * frame.shape[1])
-        record = (
-            np.concatenate([above, positions]).astype(np.uint32).tobytes() + frame.flat[positions].tobytes()
-        )
-    return record + bytes(-len(record) % 8)
+    return record_of(index, source.read(index)) if source.present[index] else b""
 
 
 def size_text(count: int) -> str:

@@ -1,123 +1,85 @@
-"""Cameras, and a scanner's place beside them, from KITTI's text files."""
+"""A camera with the scanner's place beside it, and whether it fits an image."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dcae_storage.bucket import Location, local_copy
+from dcae_storage.cameras import Intrinsics, Lens, Numbers, Size, View
+from dcae_storage.codec import MAX_PIXELS
 from dcae_storage.errors import DataError
 
-MAX_BYTES = 1_000_000
-_CAMERA, _SCANNER, _RAW_SCANNER = ("P2", "P_rect_02"), ("Tr_velo_to_cam", "Tr"), {"R": 9, "T": 3}
 
-Entries = dict[str, list[str]]  # The text after each name's colon
+@dataclass(frozen=True)
+class Calibration:
+    intrinsics: Intrinsics
+    projection: Numbers | None = None  # Row-major 3x4, from the scanner's metres to (u z, v z, z)
+    lens: Lens | None = None
+    size: Size | None = None  # Of the images that it is for, if it says so
+    source: str = "the layout's calibration"  # For messages
+    # Where the axes of the rig's poses lie in this camera's. KITTI's poses are those of its camera 0.
+    offset_m: Numbers = (0, 0, 0)
+    no_projection: str = "It needs the LiDAR's pose in the camera's axes."  # Why there is none
 
+    def resized(self, size: Size) -> "Calibration":
+        """For images of `size`, if it is normalised, or states another size of the same shape."""
+        (height, width), (fx, _, cx, cy) = size, self.intrinsics
+        if max(abs(cx), abs(cy)) <= 1 and fx < 10 < min(size):
+            change = np.diag([width, height, 1.0])
+        elif self.size and self.size != size and _same_shape(self.size, size):
+            across, down = width / self.size[1], height / self.size[0]
+            change = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+        else:
+            return self
+        (fx, _, cx), (_, fy, cy), _ = (change @ self.intrinsics.matrix).tolist()
+        projection = self.projection and tuple((change @ np.reshape(self.projection, (3, 4))).flat)
+        return replace(self, intrinsics=Intrinsics(fx, fy, cx, cy), projection=projection, size=size)
 
-class Intrinsics(NamedTuple):
-    """A pinhole camera in pixels; the centre of the top left pixel is (0, 0)."""
-
-    fx: float
-    fy: float
-    cx: float
-    cy: float
-
-
-def read_matrix(path: Location) -> Intrinsics:
-    """A row-major 3x3 camera matrix, on one line or three."""
-    lines = [line.partition("#")[0] for line in _text(path).splitlines()]
-    return _pinhole(_numbers(" ".join(lines), 9, str(path)), str(path))
-
-
-def read_rectified(path: Location, camera: int) -> Intrinsics:
-    """The left 3x3 of `P_rect_0C` in calib_cam_to_cam.txt. `K_0C` there is the unrectified camera."""
-    key = f"P_rect_{camera:02d}"
-    return _pinhole(_entry(path, _entries(path), [key], 12), f"{key} in {path}")
-
-
-def read_intrinsics(path: Location) -> Intrinsics:
-    """From a bare matrix, or the left colour camera's from any of KITTI's calibrations."""
-    if not (entries := _entries(path)).keys() & {*_CAMERA, *_SCANNER, *_RAW_SCANNER}:
-        return read_matrix(path)
-    return _pinhole(_entry(path, _whole(path, entries), _CAMERA, 12), f"The camera in {path}")
-
-
-def read_projection(path: Location) -> tuple[tuple[float, ...], tuple[int, int] | None]:
-    """From the scanner to the left colour camera, as a row-major 3x4; and that one's size, if it is given.
-
-    Takes the calibration of KITTI object or odometry, or either of KITTI raw's two files.
-    """
-    entries = _whole(path, _entries(path))
-    camera, size = _entry(path, entries, _CAMERA, 12), None
-    _pinhole(camera, f"The camera in {path}")
-    if "P_rect_02" in entries:
-        turn, shift = (_entry(path, entries, [key], count) for key, count in _RAW_SCANNER.items())
-        pose = np.column_stack([turn.reshape(3, 3), shift])
-        width, height = _entry(path, entries, ["S_rect_02"], 2).round().astype(int).tolist()
-        size = (height, width) if min(height, width) > 0 else None
-    else:
-        pose = _entry(path, entries, _SCANNER, 12).reshape(3, 4)
-    if "Tr" not in entries:  # Odometry's has the rectification in it already.
-        pose = _entry(path, entries, ["R0_rect", "R_rect_00"], 9).reshape(3, 3) @ pose
-    if not np.allclose(pose[:, :3] @ pose[:, :3].T, np.eye(3), atol=0.01):
-        raise DataError(f"The scanner's pose in {path} is no rotation and shift. Check its row-major order.")
-    return tuple((camera.reshape(3, 4) @ np.vstack([pose, (0, 0, 0, 1)])).flatten().tolist()), size
-
-
-def _entries(path: Location) -> Entries:
-    entries: Entries = defaultdict(list)
-    for line in _text(path).splitlines():
-        name, colon, numbers = line.partition("#")[0].partition(":")
-        if colon:
-            entries[name.strip()].append(numbers)
-    return dict(entries)
-
-
-def _whole(path: Location, entries: Entries) -> Entries:
-    """KITTI raw has the cameras in one file, and the scanner in another beside it."""
-    for key, name in (("P_rect_02", "calib_velo_to_cam.txt"), ("R", "calib_cam_to_cam.txt")):
-        if key in entries and (other := path.parent / name).exists():
-            return _entries(other) | entries
-    return entries
-
-
-def _entry(path: Location, entries: Entries, keys: Sequence[str], count: int) -> np.ndarray:
-    key = next((key for key in keys if key in entries), keys[0])
-    found = {tuple(_numbers(text, count, f"{key} in {path}")) for text in entries.get(key, [])}
-    if len(found) != 1:
-        raise DataError(
-            f"{path} needs one line that starts with '{key}:', and has {len(found)}. Use KITTI's own "
-            "calibration; for KITTI raw, calib_cam_to_cam.txt with calib_velo_to_cam.txt beside it."
+    def misfit(self, size: Size) -> str | None:
+        """Why it cannot be the camera of images of `size`."""
+        (height, width), (_, _, cx, cy) = size, self.intrinsics
+        if self.size == size:
+            return None
+        if self.size:
+            return (
+                f"The camera matrix in {self.source} is for images of {self.size[1]}x{self.size[0]}, and the "
+                f"frame's size is {width}x{height}. Give the matrix of the cropped or resized image."
+            )
+        right, down = cx / width - 0.5, cy / height - 0.5
+        # Resizing moves both the same way. Cutting off the sky, which is common, moves one.
+        if abs(right) < 0.2 and down < 0.5 and (abs(right) < 0.1 or down * np.sign(right) < 0.05):
+            return None
+        return (
+            f"The camera matrix in {self.source} has its centre at ({cx:.0f}, {cy:.0f}), which does not fit "
+            f"the frame's size of {width}x{height}. Add the size that it was calibrated for, as "
+            "image_width and image_height; a resized image is then read rightly."
         )
-    return np.array(found.pop())
 
 
-def _text(path: Location) -> str:
-    try:
-        with local_copy(path) as file:
-            if file.stat().st_size > MAX_BYTES:
-                raise DataError(f"{path} is over {MAX_BYTES:,} bytes, so it is no calibration. Replace it.")
-            return file.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise DataError(f"Cannot read {path} ({error}). It must be a UTF-8 text file.") from error
+def view_of_scan(scan: object, calibration: Calibration | None, size: Size | None) -> View:
+    """`size` is that of the scan's image, if it has one."""
+    if not calibration:
+        raise DataError(
+            f"{scan} is a point cloud, and has no calibration. Put one beside it, under its name or as "
+            "calib.txt, calib.json or calib.yaml, or give it with --calib."
+        )
+    if not calibration.projection:
+        raise DataError(f"Cannot project {scan} by {calibration.source}. {calibration.no_projection}")
+    if not (size := size or calibration.size):
+        raise DataError(
+            f"{scan} has no image, so the size of its depth map is unknown. Put the image beside it under "
+            "the same name, or give --size WIDTHxHEIGHT."
+        )
+    if size[0] * size[1] > MAX_PIXELS:
+        raise DataError(
+            f"{size[1]}x{size[0]} is over the limit of {MAX_PIXELS:,} pixels. Check {calibration.source}."
+        )
+    fitted = calibration.resized(size)
+    if misfit := fitted.misfit(size):
+        raise DataError(f"Cannot project {scan}. {misfit}")
+    return View(tuple(map(float, fitted.projection or ())), size, fitted.intrinsics, fitted.lens)
 
 
-def _numbers(text: str, count: int, where: str) -> np.ndarray:
-    cure = f"It must hold {count} numbers, row by row, with points as decimal marks."
-    try:
-        numbers = np.array([float(word) for word in text.translate(str.maketrans(",;[]", "    ")).split()])
-    except ValueError as error:
-        raise DataError(f"{where}: {error}. {cure}") from error
-    if len(numbers) != count:
-        raise DataError(f"{where} holds {len(numbers)} numbers, not {count}. {cure}")
-    if not np.isfinite(numbers).all():
-        raise DataError(f"{where} holds a number that is not finite. {cure}")
-    return numbers
-
-
-def _pinhole(numbers: np.ndarray, where: str) -> Intrinsics:
-    (fx, skew, cx), (zero, fy, cy), last = numbers.reshape(3, -1)[:, :3].tolist()
-    if min(fx, fy) <= 0 or skew or zero or last != [0, 0, 1]:
-        raise DataError(f"{where} is not of the form 'fx 0 cx / 0 fy cy / 0 0 1'. Write it row by row.")
-    return Intrinsics(fx, fy, cx, cy)
+def _same_shape(one: Size, other: Size) -> bool:
+    """To the pixel. A few pixels less of both is a crop, not a smaller picture."""
+    factor = other[1] / one[1]
+    return abs(one[0] * factor - other[0]) <= max(factor, 1) and abs(factor - 1) > 0.05

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dcae_storage.manifest import INTRINSICS, digest_of
+from dcae_storage.hashes import digest_of
+from dcae_storage.manifest import INTRINSICS, POSES, scan_columns
 
 _NEAR, _FARTHEST = 3, 10  # In frame numbers, of which KITTI has ten a second
 
@@ -16,6 +17,16 @@ class Clip:
     start: int  # The place of its first frame in the list that it is from
     numbers: np.ndarray  # Rising
     digest: str  # Of its images, LiDAR maps and camera
+    supplied: pa.Table | None = None  # Each frame's pose and world, if all came with one
+
+    def supplied_pose(self, at: int, other: int) -> np.ndarray | None:
+        """[R | t] from one frame's camera to the other's. None if they are of different recordings."""
+        assert self.supplied is not None
+        here, there = (self.supplied.slice(place, 1).to_pylist()[0] for place in (at, other))
+        if here["world"] != there["world"]:
+            return None
+        to_world = [np.reshape([*row["pose"], 0, 0, 0, 1], (4, 4)) for row in (there, here)]
+        return np.linalg.solve(*to_world)[:3]
 
     def neighbours(self, at: int) -> list[int]:
         """The places in the clip within 3 frame numbers. A side without any takes its nearest, within 10."""
@@ -29,13 +40,16 @@ class Clip:
         return sorted(found)
 
 
-def clips_of(rows: pa.Table) -> list[Clip]:
-    """Of manifest rows, in the manifest's order."""
+def clips_of(rows: pa.Table, reading: object = None) -> list[Clip]:
+    """Of manifest rows, in the manifest's order. `reading` is whatever else decides their depth."""
     clips, start = [], 0
     for _, group in itertools.groupby(
         zip(rows["drive"].to_pylist(), rows["camera"].to_pylist(), strict=True)
     ):
-        own = rows.slice(start, len(list(group))).select(["frame", "sparse_hash", "image_hash", *INTRINSICS])
-        clips.append(Clip(start, own["frame"].to_numpy(), digest_of(own)))
+        own = rows.slice(start, len(list(group)))
+        content = own.select(["frame", "sparse_hash", "image_hash", *INTRINSICS, *scan_columns(own)])
+        digest = digest_of(content, *filter(None, [reading]))
+        supplied = None if own["pose"].null_count else own.select(POSES)
+        clips.append(Clip(start, own["frame"].to_numpy(), digest, supplied))
         start += len(own)
     return clips

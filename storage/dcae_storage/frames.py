@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from dcae_storage import codec
 from dcae_storage.cache import open_plane
 from dcae_storage.checks import spread
+from dcae_storage.errors import DataError
 from dcae_storage.manifest import INTRINSICS, Manifest
-from dcae_storage.planes import FilePlane, PlaneName
+from dcae_storage.planes import ALL, FilePlane, PlaneName
 from dcae_storage.work import SILENT, Progress
 
 
@@ -18,7 +18,7 @@ class Frames:
 
     With "truth" among them, only frames that have it are listed. `among` is a mask of the split's rows to
     keep, and `limit` keeps that many of those, evenly spaced. `build_cache` packs the planes first;
-    a pack that is already there serves either way.
+    a pack that is already there serves either way. Frames that are `scored` must have points.
     """
 
     def __init__(
@@ -29,6 +29,7 @@ class Frames:
         *,
         among: np.ndarray | None = None,
         limit: int | None = None,
+        scored: bool = False,
         build_cache: bool = False,
         progress: Progress = SILENT,
     ) -> None:
@@ -39,7 +40,7 @@ class Frames:
         self._rows = rows
         self._sizes = np.stack([rows["height"].to_numpy(), rows["width"].to_numpy()], axis=1)
         self._intrinsics = np.stack([rows[name].to_numpy() for name in INTRINSICS], axis=1)
-        self._scale, self._layout = manifest.depth_scale, manifest.layout
+        self.reader, self._scored = manifest.reader, scored
         self._planes = {
             name: open_plane(FilePlane(manifest, split, name), build=build_cache, progress=progress)
             for name in planes
@@ -54,12 +55,7 @@ class Frames:
         return self._rows.take(self._positions)
 
     def name(self, index: int) -> str:
-        key = self._rows.slice(self._positions[index], 1).to_pylist()[0]
-        if self._layout == "folder":
-            return key["sparse"]
-        if not key["camera"]:
-            return f"{key['drive']}/{key['frame']:05d}"
-        return f"{key['drive']}/image_{key['camera']:02d}/{key['frame']:010d}"
+        return self.reader.layout.frame_name(self._rows.slice(self._positions[index], 1).to_pylist()[0])
 
     def size(self, index: int) -> tuple[int, int]:
         height, width = self._sizes[self._positions[index]].tolist()
@@ -70,14 +66,17 @@ class Frames:
         return self._intrinsics[self._positions[index]]
 
     def sparse_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
-        return codec.to_metres(self._read("sparse", index, rows, columns), self._scale)
+        sparse_m = self._read("sparse", index, rows, columns)
+        if self._scored and rows == columns == ALL and not sparse_m.any():
+            raise DataError(f"{self.name(index)} has no points, so it cannot be scored. Remove that frame.")
+        return sparse_m
 
     def truth_m(self, index: int, rows: slice, columns: slice) -> np.ndarray:
-        return codec.to_metres(self._read("truth", index, rows, columns), self._scale)
+        return self._read("truth", index, rows, columns)
 
     def image(self, index: int, rows: slice, columns: slice) -> np.ndarray | None:
         name = next((name for name in self._planes if name in ("grey", "rgb")), None)
         return self._read(name, index, rows, columns) if name else None
 
     def _read(self, name: PlaneName, index: int, rows: slice, columns: slice) -> np.ndarray:
-        return self._planes[name].read(int(self._positions[index]), rows)[:, columns]
+        return self._planes[name].read(int(self._positions[index]), rows, columns)

@@ -1,4 +1,4 @@
-"""Where the files live that can be made again."""
+"""Where our files live, apart from data and results."""
 
 import hashlib
 import os
@@ -16,3 +16,8 @@ def cache_folder() -> Path:
 def path_key(path: Location) -> str:
     """A short file name that stands for a path."""
     return hashlib.sha256(os.fsencode(str(path))).hexdigest()[:16]
+
+
+def kept_folder() -> Path:
+    """For what cannot be made again, and has no place beside read-only data."""
+    return (Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "dcae").expanduser().resolve()

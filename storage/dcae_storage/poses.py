@@ -8,12 +8,11 @@ import pyarrow.parquet as pq
 
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location
+from dcae_storage.formats.trajectories import is_rigid
+from dcae_storage.hashes import digest_of
 
 FORMAT_VERSION = 1
-_SCHEMA = pa.schema(
-    [("frame", pa.int64()), ("neighbour", pa.int64()), ("pose", pa.list_(pa.float64()))],
-    {"dcae": json.dumps({"format": "poses", "version": FORMAT_VERSION})},
-)
+_SCHEMA = pa.schema([("frame", pa.int64()), ("neighbour", pa.int64()), ("pose", pa.list_(pa.float64()))])
 
 Poses = dict[int, dict[int, np.ndarray | None]]  # By the numbers of the frame and the neighbour
 
@@ -24,15 +23,25 @@ def write_poses(poses: Poses, path: Location) -> None:
         for frame, theirs in poses.items()
         for neighbour, pose in theirs.items()
     ]
+    table = pa.Table.from_pylist(rows, _SCHEMA)
+    header = {"format": "poses", "version": FORMAT_VERSION, "digest": digest_of(table)}
     with atomic_path(path) as scratch:
-        pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), scratch)
+        pq.write_table(table.replace_schema_metadata({"dcae": json.dumps(header)}), scratch)
 
 
-def read_poses(path: Location) -> Poses | None:
-    """None for a file that is missing or damaged, since poses can be estimated again."""
+def read_poses(path: Location, pairs: set[tuple[int, int]]) -> Poses | None:
+    """None if the file is damaged, or does not have just these pairs of a frame and its neighbour."""
+    content = path.read_bytes()
     try:
-        rows = pq.ParquetFile(pa.py_buffer(path.read_bytes())).read().select(_SCHEMA.names).to_pylist()
-    except (OSError, KeyError, pa.ArrowException):
+        table = pq.ParquetFile(pa.py_buffer(content)).read()
+        header, rows = json.loads(table.schema.metadata[b"dcae"]), table.select(_SCHEMA.names).to_pylist()
+        matrices = np.reshape([row["pose"] for row in rows if row["pose"] is not None], (-1, 3, 4))
+        # The first files had no digest. Damage to them shows in their pairs and their rotations.
+        if header.get("digest") not in (None, digest_of(table)) or not is_rigid(matrices):
+            return None
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, pa.ArrowException):
+        return None
+    if {(row["frame"], row["neighbour"]) for row in rows} != pairs:
         return None
     poses: Poses = {}
     for row in rows:

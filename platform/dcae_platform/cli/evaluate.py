@@ -10,6 +10,7 @@ import typer
 
 from dcae_core.errors import UsageError
 from dcae_platform.cli import shared
+from dcae_platform.cli.data import InvalidOption, ScaleOption, load_plugin, stated_by
 
 if TYPE_CHECKING:
     from dcae_core.metrics import Scores
@@ -21,13 +22,15 @@ def evaluate(
     sparse: Annotated[
         Path | None, typer.Option("--input", help="The inputs of --pred, for errors on and off them.")
     ] = None,
-    depth_scale: shared.ScaleOption = None,
+    depth_scale: ScaleOption = None,
+    invalid: InvalidOption = None,
     model: Annotated[str | None, typer.Option(help=shared.MODEL_HELP)] = None,
     results: shared.ResultsOption = None,
     plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
     split: Annotated[
-        str | None, typer.Option(help="Default: val_selection, or else val; for NYUv2, test.")
+        str | None,
+        typer.Option(help="A split, or all for every frame that the model never saw. Default: the layout's."),
     ] = None,
     as_json: shared.JsonOption = False,
 ) -> None:
@@ -35,15 +38,18 @@ def evaluate(
     if pred and truth and not (model or split):
         from dcae_platform.scoring.files import score_files
 
-        print_scores(*score_files(pred, truth, sparse, depth_scale), as_json=as_json)
-    elif model and not (pred or truth or sparse or depth_scale):
+        load_plugin(plugin)
+        print_scores(
+            *score_files(pred, truth, sparse, stated_by(None, depth_scale, None, invalid)), as_json=as_json
+        )
+    elif model and not (pred or truth or sparse or depth_scale or invalid):
         from dcae_platform.scoring.model import score_model
 
         print_scores(*score_model(shared.load_model(model, results, plugin), data, split), as_json=as_json)
     else:
         raise UsageError(
             "Give either --pred DIR --truth DIR [--input DIR] [--depth-scale N], "
-            "or --model M [--data D] [--split S]."
+            "or --model M [--data D] [--split S]. The scale of D is set once, by dcae data index."
         )
 
 

@@ -8,13 +8,16 @@ import typer
 
 from dcae_core.errors import UsageError
 from dcae_platform.cli import shared
+from dcae_platform.cli.data import InvalidOption, LayoutOption, ScaleOption, stated_by
 
 
 def predict(
     model: shared.ModelOption,
     given: Annotated[
         str,
-        typer.Option("--input", help="A 16-bit PNG, .npy or .bin scan; a folder of those; or a manifest."),
+        typer.Option(
+            "--input", help="A 16-bit PNG, .npy, .bin, .pcd or .ply; a folder of those; or a manifest."
+        ),
     ],
     out: Annotated[str, typer.Option(help="The folder for the 16-bit PNGs.")],
     preview: Annotated[bool, typer.Option("--preview", help="Also write colour pictures.")] = False,
@@ -23,14 +26,16 @@ def predict(
         str | None, typer.Option(help="The image, or their folder. Default: beside the input.")
     ] = None,
     calib: Annotated[
-        str | None,
-        typer.Option(help="Calibration or intrinsics, or their folder. Default: beside the input."),
+        list[str] | None,
+        typer.Option(help="A calibration, or their folder. Several add up. Default: beside the input."),
     ] = None,
     size: Annotated[
         str | None, typer.Option(metavar="WIDTHxHEIGHT", help="For scans without an image.")
     ] = None,
     split: Annotated[str | None, typer.Option(help="Of a manifest. Default: all.")] = None,
-    depth_scale: shared.ScaleOption = None,
+    depth_scale: ScaleOption = None,
+    invalid: InvalidOption = None,
+    layout: LayoutOption = None,
     results: shared.ResultsOption = None,
     plugin: shared.PluginOption = None,
 ) -> None:
@@ -41,20 +46,16 @@ def predict(
     from dcae_platform.serving.predict import predict_files
     from dcae_storage.bucket import location
     from dcae_storage.manifest import Manifest
-    from dcae_storage.samples import Companions
 
     # A link gives its own name to the output, and has its image beside itself.
     path, folder = location(given, keep_links=True), resolve_out(out)
-    images, cameras = (location(each) if each else None for each in (image, calib))
-    for each in filter(None, (path, images, cameras)):
-        if not each.exists():
-            raise UsageError(f"{each} does not exist. Check the path.")
-    if images and not images.is_dir() and path.is_dir():
-        raise UsageError("--input is a folder, so --image must be the folder of its images.")
+    named = inputs.Named.checked(
+        path, image, calib or [], _size(size), stated_by(layout, depth_scale, None, invalid)
+    )
     loaded = shared.load_model(model, results, plugin)
     needs = inputs.Needs(bool(loaded.config.method.inference_image), ply)
     if path.suffix.lower() == ".parquet":
-        if image or calib or size or depth_scale:
+        if named != inputs.Named():
             raise UsageError("A manifest brings its own images, cameras and scale. Leave those flags out.")
         manifest = Manifest.read(path)
         if split and split not in manifest.splits:
@@ -63,7 +64,7 @@ def predict(
     elif split:
         raise UsageError("--split is for a manifest. Give one as --input, or the split's own folder.")
     else:
-        found = inputs.from_files(path, Companions(images, cameras, _size(size)), depth_scale, needs, folder)
+        found = inputs.from_files(path, named, needs, folder)
     faults = predict_files(loaded, found, folder, previews=preview, clouds=ply)
     print(f"Completed {len(found) - len(faults):,} of {len(found):,} frames, into {folder}", flush=True)
     if faults:
@@ -88,9 +89,10 @@ def export(
     from dcae_platform import plugins
     from dcae_platform.model import read_checkpoint
     from dcae_platform.serving.export import to_onnx
+    from dcae_platform.serving.ownership import is_export, require_ours
     from dcae_storage import atomic
 
-    file = shared.output_file(out, ".onnx")
+    require_ours(file := shared.output_file(out, ".onnx"), is_export)
     if plugin:
         plugins.load(plugin)
     content, largest_m = to_onnx(read_checkpoint(model, results))
@@ -121,6 +123,7 @@ def submit(
 ) -> None:
     """Write and check the zip for KITTI's benchmark. It uploads nothing."""
     from dcae_platform.console import PROGRESS
+    from dcae_platform.serving.ownership import is_submission, require_ours
     from dcae_platform.serving.submission import FRAMES, check_submission, write_submission
     from dcae_storage.bucket import local_copy, location
     from dcae_storage.index import open_data
@@ -129,7 +132,8 @@ def submit(
         with local_copy(file := location(check)) as copy:
             share = check_submission(copy)
     elif model and data and not check:
-        file, loaded = shared.output_file(out, ".zip"), shared.load_model(model, results, plugin)
+        require_ours(file := shared.output_file(out, ".zip"), is_submission)
+        loaded = shared.load_model(model, results, plugin)
         share = write_submission(loaded, open_data(data, progress=PROGRESS), file)
     else:
         raise UsageError("Give either --model M --data KITTI [--out FILE.zip], or --check FILE.zip.")

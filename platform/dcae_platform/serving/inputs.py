@@ -1,30 +1,38 @@
 """What `dcae predict` reads: a file, a folder or a manifest."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 import numpy as np
 
 from dcae_core.errors import UsageError
-from dcae_storage import codec, depths, planes, samples
+from dcae_platform.console import PROGRESS
+from dcae_storage import layouts, plausibility
 from dcae_storage.bucket import Location, location
-from dcae_storage.calibration import Intrinsics
+from dcae_storage.calibration import Calibration, view_of_scan
+from dcae_storage.cameras import Intrinsics, Lens, Size
 from dcae_storage.errors import DataError
-from dcae_storage.layouts import kitti
-from dcae_storage.manifest import INTRINSICS, Manifest, view_of
-
-# A tenth of a frame's points beyond this are more likely millimetres than far away.
-_FAR_M = 90
+from dcae_storage.formats.clouds import Cloud
+from dcae_storage.formats.depth_maps import read_content
+from dcae_storage.manifest import Manifest, intrinsics_of, lens_of, view_of
+from dcae_storage.planes import decode
+from dcae_storage.plausibility import Depths
+from dcae_storage.reader import Reader, Stated
+from dcae_storage.recognition import open_files
+from dcae_storage.tree import relative
 
 
 @dataclass(frozen=True)
 class Frame:
-    sparse_m: np.ndarray
+    sparse_m: np.ndarray  # float32 (H, W)
     image: np.ndarray | None  # uint8 (H, W, 3)
     intrinsics: Intrinsics | None
+    lens: Lens | None
     scale: float  # Of its prediction's PNG
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,55 +46,141 @@ class Input:
 class Needs:
     image: bool
     cloud: bool = False  # Which needs intrinsics, and takes its colours from the image if there is one
+    all_there_is: bool = False
+
+    @property
+    def takes_image(self) -> bool:
+        return self.image or self.cloud or self.all_there_is
 
 
-def from_files(
-    path: Location, companions: samples.Companions, scale: float | None, needs: Needs, out: Location
-) -> list[Input]:
-    known: dict[Location, tuple[Location | None, Intrinsics | None]] = {}
-    if path.is_dir():
-        found = samples.find(path, skipped=out if str(out).startswith(f"{location(path)}/") else None)
-        if needs.image or needs.cloud:  # KITTI's archives keep these far from the depth.
-            for each in kitti.find_frames(path)[0]:
-                known[path / each.sparse] = (path / each.image if each.image else None, each.intrinsics)
-    else:
-        found = [samples.Sample(PurePosixPath(path.name).stem, path)]
-    if not found or found[0].sparse.suffix.lower() not in depths.SUFFIXES:
+@dataclass(frozen=True)
+class Named:
+    """What the user has named, in place of what lies beside the input."""
+
+    images: Location | None = None
+    calibrations: tuple[Location, ...] = ()
+    size: Size | None = None
+    stated: Stated = field(default_factory=Stated)
+
+    @classmethod
+    def checked(
+        cls, path: Location, image: str | None, calib: Sequence[str], size: Size | None, stated: Stated
+    ) -> "Named":
+        images, calibrations = (
+            location(image, keep_links=True) if image else None,
+            tuple(map(location, calib)),
+        )
+        for each in filter(None, (path, images, *calibrations)):
+            if not each.exists():
+                raise UsageError(f"{each} does not exist. Check the path.")
+        return cls(images, calibrations, size, stated)
+
+
+def read_frame(
+    path: str | os.PathLike[str],
+    image: str | os.PathLike[str] | None = None,
+    calib: str | os.PathLike[str] | None = None,
+    depth_scale: float | None = None,
+) -> Frame:
+    """A depth file or a point cloud, as `dcae predict` reads it, with its image and its camera."""
+    file, calibrations = location(path, keep_links=True), [os.fspath(calib)] if calib else []
+    named = Named.checked(
+        file, os.fspath(image) if image else None, calibrations, None, Stated(depth_scale=depth_scale)
+    )
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder. Give one of its depth files.")
+    frame = from_files(file, named, Needs(image=False, all_there_is=True))[0].read()
+    for remark in frame.remarks:
+        PROGRESS.note(f"{file}: {remark}")
+    return frame
+
+
+def from_files(path: Location, named: Named, needs: Needs, out: Location | None = None) -> list[Input]:
+    skipped = out if str(out).startswith(f"{location(path)}/") else None
+    reader, found = open_files(path, named.stated, skipped and path / relative(location(path), skipped))
+    for remark in found.layout.remarks:
+        PROGRESS.note(remark)
+    if not found.frames:
         raise UsageError(
-            f"No depth files in {path}. Give 16-bit PNGs, .npy arrays, .bin scans or a manifest."
+            f"No depth files in {path}. Give 16-bit PNGs, .npy arrays, point clouds (.bin, .pcd or .ply) "
+            "or a manifest."
+        )
+    if named.images and not named.images.is_dir() and len(found.frames) > 1:
+        raise UsageError("--input is a folder, so --image must be the folder of its images.")
+    files, top = _Files(reader, found.layout, named, needs), path if path.is_dir() else path.parent
+    inputs = []
+    for frame in found.frames:
+        sparse = found.layout.file(frame.sparse)
+        name = layouts.Frame(relative(top if found.layout.root == top else location(top), sparse)).name
+        inputs.append(Input(name, sparse, functools.partial(files.read, frame, name)))
+    return inputs
+
+
+class _Files:
+    """Frames as they are stored. What their layout does not find may lie beside the folder that was given."""
+
+    def __init__(self, reader: Reader, layout: layouts.Layout, named: Named, needs: Needs) -> None:
+        self._reader, self._layout, self._named, self._needs = reader, layout, named, needs
+        self._plain = layouts.Folder(layout.root, [])
+
+    def read(self, frame: layouts.Frame, name: str) -> Frame:
+        path, needs, reader = self._layout.file(frame.sparse), self._needs, self._reader
+        values = reader.values(path)
+        scan = isinstance(values, Cloud)
+        image = self._image(frame, name) if scan or needs.takes_image else None
+        wants_camera = scan or needs.cloud or needs.all_there_is
+        calibration = self._calibration(frame, name, image, scan) if wants_camera else None
+        like, pixels, view = self._named.size if isinstance(values, Cloud) else values.shape, None, None
+        if image and needs.takes_image:
+            pixels = reader.layout.read_image(image, read_content(image), "RGB", like)
+        if scan:
+            size = like or (
+                reader.layout.read_size("image", image, read_content(image), None) if image else None
+            )
+            view = view_of_scan(path, calibration, size)
+        sparse_m = reader.metres("sparse", path, values, view)
+        calibration = calibration and calibration.resized(sparse_m.shape)
+        if calibration and needs.cloud and (misfit := calibration.misfit(sparse_m.shape)):
+            raise DataError(f"Cannot make a point cloud of {path}. {misfit}")
+        intrinsics, lens = (calibration.intrinsics, calibration.lens) if calibration else (None, None)
+        return _checked(
+            path, Frame(sparse_m, pixels, intrinsics, lens, reader.scale()), needs, reader, values
         )
 
-    def read(sample: samples.Sample) -> Frame:
-        image, intrinsics = known.get(sample.sparse, (None, None))
-        if needs.image or needs.cloud or sample.is_scan:
-            image = companions.image(sample) or image
-        sparse_m = depths.read_m(sample.sparse, scale or codec.KITTI_SCALE, companions.view(sample, image))
-        if (
-            not scale
-            and not sample.is_scan
-            and sparse_m.any()
-            and np.quantile(sparse_m[sparse_m > 0], 0.9) > _FAR_M
-        ):
-            raise DataError(
-                f"A tenth of the points in {sample.sparse} lie beyond {_FAR_M} m. For a PNG in millimetres, "
-                "give --depth-scale 1000; floats must be metres. If it is that far, give --depth-scale 256."
-            )
-        pixels = codec.read_image(image, "RGB") if image and (needs.image or needs.cloud) else None
-        intrinsics = (companions.intrinsics(sample) or intrinsics) if needs.cloud else None
-        return _checked(sample.sparse, Frame(sparse_m, pixels, intrinsics, scale or codec.KITTI_SCALE), needs)
+    def _image(self, frame: layouts.Frame, name: str) -> Location | None:
+        sparse, given = self._layout.file(frame.sparse), self._named.images
+        if given:
+            return self._plain.companions.image(sparse, (given / name).parent) if given.is_dir() else given
+        return self._layout.file(frame.image) if frame.image else self._plain.companions.image(sparse)
 
-    return [Input(sample.name, sample.sparse, functools.partial(read, sample)) for sample in found]
+    def _calibration(
+        self, frame: layouts.Frame, name: str, image: Location | None, scan: bool
+    ) -> Calibration | None:
+        sparse, files = self._layout.file(frame.sparse), self._named.calibrations
+        if not files:
+            frame = replace(frame, image=relative(self._layout.root, image) if image else None)
+            return self._layout.calibration_of(frame, scan=scan) or self._plain.calibration_of(
+                frame, scan=scan
+            )
+        if files[0].is_dir():
+            folder = (files[0] / name).parent
+            files = self._plain.companions.calibration(sparse, image, scan=scan, given=folder) + files[1:]
+        return self._plain.read_calibration(files, image or sparse)
 
 
 def from_manifest(manifest: Manifest, split: str | None, needs: Needs) -> list[Input]:
+    """Its frames as a run reads them, which is by their layout's protocol."""
+
     def read(at: int) -> Frame:
-        [row], root = rows.slice(at, 1).to_pylist(), manifest.root
-        decode = functools.partial(planes.decode, manifest.layout, manifest.depth_scale)
-        codes = decode("sparse", root / row["sparse"], view=view_of(row))
-        image = decode("rgb", root / row["image"]) if row["image"] and (needs.image or needs.cloud) else None
-        intrinsics = Intrinsics(*map(row.get, INTRINSICS)) if row["fx"] else None
-        frame = Frame(codec.to_metres(codes, manifest.depth_scale), image, intrinsics, manifest.depth_scale)
-        return _checked(root / row["sparse"], frame, needs)
+        [row], reader, pixels = rows.slice(at, 1).to_pylist(), manifest.reader, None
+        values = reader.values(path := manifest.root / row["sparse"])
+        sparse_m = reader.prepared("sparse", reader.metres("sparse", path, values, view_of(row)))
+        if row["image"] and needs.takes_image:
+            pixels = decode(reader, "rgb", image := manifest.root / row["image"], read_content(image), row)
+        if needs.cloud and row["misfit"]:
+            raise DataError(f"Cannot make a point cloud of {path}. {row['misfit']}")
+        frame = Frame(sparse_m, pixels, intrinsics_of(row), lens_of(row), reader.scale())
+        return _checked(path, frame, needs, reader, values, indexed=True)
 
     rows = manifest.rows(split) if split else manifest.table
     paths = rows["sparse"].to_pylist()
@@ -98,10 +192,23 @@ def from_manifest(manifest: Manifest, split: str | None, needs: Needs) -> list[I
     ]
 
 
-def _checked(path: Location, frame: Frame, needs: Needs) -> Frame:
-    if not frame.sparse_m.any():
-        cause = " in the camera's view. Check its calibration" if path.suffix.lower() == ".bin" else ""
+def _checked(
+    path: Location,
+    frame: Frame,
+    needs: Needs,
+    reader: Reader,
+    values: np.ndarray | Cloud,
+    indexed: bool = False,
+) -> Frame:
+    """The range of `indexed` data has been judged already, on many frames."""
+    depths = Depths.of(reader, "sparse", values, frame.sparse_m)
+    if not depths.count:
+        cause = " in the camera's view. Check its calibration" if isinstance(values, Cloud) else ""
         raise DataError(f"{path} has no points{cause}.")
+    if fault := plausibility.pile_fault(reader, depths) or (
+        not indexed and plausibility.range_fault(reader, depths)
+    ):
+        raise DataError(f"{path}: {fault}")
     if needs.image and frame.image is None:
         raise DataError(
             f"This model needs a camera image, and {path} has none. Put it under the same name in a folder "
@@ -112,4 +219,5 @@ def _checked(path: Location, frame: Frame, needs: Needs) -> Frame:
         raise DataError(f"{path} is {sizes[0]}, but its image is {sizes[1]}. They must have one size.")
     if needs.cloud and not frame.intrinsics:
         raise DataError(f"A point cloud needs the camera's intrinsics, and {path} has none. Give --calib.")
-    return frame
+    remarks = (plausibility.range_remark(reader, depths), plausibility.dropped_remark(depths))
+    return replace(frame, remarks=tuple(filter(None, remarks)))

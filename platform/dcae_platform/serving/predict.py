@@ -1,5 +1,6 @@
 """Completing a user's files. A bad one is named, and costs no other its result."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -9,13 +10,14 @@ from dcae_core.errors import UsageError
 from dcae_platform.console import PROGRESS
 from dcae_platform.model import Model
 from dcae_platform.serving.inputs import Frame, Input
+from dcae_platform.serving.ownership import require_free
 from dcae_platform.serving.views import point_cloud, preview
-from dcae_storage import atomic, codec
-from dcae_storage.bucket import Location, location
+from dcae_storage import atomic, codec, predictions
+from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError
 from dcae_storage.work import threaded
 
-PREVIEWS, POINTS = "preview", "points"
+_COARSE, _MANY_HOLES = 0.01, 0.05
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,13 @@ class _Step:
     frame: Frame | None = None
     depth_m: np.ndarray | None = None
     fault: str = ""
+    remarks: tuple[str, ...] = ()
 
 
 def completed(
-    model: Model, inputs: list[Input], store: Callable[[Input, Frame, np.ndarray], None]
+    model: Model, inputs: list[Input], store: Callable[[Input, Frame, np.ndarray], Iterable[str]]
 ) -> list[str]:
-    """Read and store on threads, while this one computes. Returns the faults."""
+    """Read and store on threads, while this one computes. Returns the faults. `store` returns remarks."""
 
     def read(step: _Step) -> _Step:
         return replace(step, frame=step.input.read())
@@ -40,12 +43,23 @@ def completed(
 
     def write(step: _Step) -> _Step:
         assert step.frame and step.depth_m is not None
-        store(step.input, step.frame, step.depth_m)
-        return step
+        return _Step(step.input, remarks=(*step.frame.remarks, *store(step.input, step.frame, step.depth_m)))
 
     steps: Iterable[_Step] = threaded(_guarded(read, OSError), map(_Step, inputs))
     steps = threaded(_guarded(write), map(_guarded(compute), steps))
-    return [step.fault for step in PROGRESS.track(steps, len(inputs), "Predicting") if step.fault]
+    done = list(PROGRESS.track(steps, len(inputs), "Predicting"))
+    _tell(done)
+    return [step.fault for step in done if step.fault]
+
+
+def _tell(steps: list[_Step]) -> None:
+    """Each kind of remark once, with the figures of the first frame that it is for."""
+    kinds: dict[str, list[str]] = {}
+    for step in steps:
+        for remark in step.remarks:
+            kinds.setdefault(re.sub(r"[\d.,]+", "", remark), []).append(f"{step.input.sparse}: {remark}")
+    for first, *others in kinds.values():
+        PROGRESS.note(f"{first} It is alike in {len(others):,} more frames." if others else first)
 
 
 def _guarded(stage: Callable[[_Step], _Step], *also: type[Exception]) -> Callable[[_Step], _Step]:
@@ -65,21 +79,39 @@ def predict_files(
     model: Model, inputs: list[Input], out: Location, *, previews: bool, clouds: bool
 ) -> list[str]:
     """Write OUT/NAME.png for each input, and return the faults."""
-    _require_free(inputs, out)
+    wanted = {predictions.PREVIEW: previews, predictions.POINTS: clouds, predictions.METRES: True}
+    require_free(inputs, out, [pattern for pattern, written in wanted.items() if written])
 
-    def store(given: Input, frame: Frame, depth_m: np.ndarray) -> None:
-        atomic.write(out / f"{given.name}.png", codec.prediction_png(depth_m, frame.scale))
+    def store(given: Input, frame: Frame, depth_m: np.ndarray) -> list[str]:
+        remarks, exact = [], out / predictions.METRES.format(given.name)
+        if loss := _loss(frame, depth_m):
+            atomic.write(exact, predictions.npy_of(depth_m))
+            remarks.append(f"{loss} The exact depth is in {exact.parent}, as float metres.")
+        else:
+            exact.unlink(missing_ok=True)  # That of an earlier prediction
+        atomic.write(out / f"{given.name}.png", predictions.png_of(depth_m, frame.scale))
         if previews:
-            atomic.write(out / f"{PREVIEWS}/{given.name}.jpg", preview(frame.sparse_m, depth_m))
-        if clouds and frame.intrinsics:
-            atomic.write(out / f"{POINTS}/{given.name}.ply", point_cloud(frame, depth_m))
+            atomic.write(out / predictions.PREVIEW.format(given.name), preview(frame.sparse_m, depth_m))
+        if clouds:
+            atomic.write(out / predictions.POINTS.format(given.name), point_cloud(frame, depth_m))
+        if (holes := np.mean(depth_m[frame.sparse_m.any(axis=1).argmax() :] <= 0)) > _MANY_HOLES:
+            remarks.append(
+                f"{holes:.0%} of the prediction is holes, where this method had too few points near."
+            )
+        return remarks
 
     return completed(model, inputs, store)
 
 
-def _require_free(inputs: list[Input], out: Location) -> None:
-    """Only earlier predictions may be replaced, and not those that are this command's input."""
-    sources = {location(given.sparse) for given in inputs}
-    for target in (out / f"{given.name}.png" for given in inputs):
-        if target.exists() and (location(target) in sources or not codec.is_prediction(target)):
-            raise UsageError(f"A prediction would overwrite {target}. Give another --out.")
+def _loss(frame: Frame, depth_m: np.ndarray) -> str | None:
+    """What 16 bits at the frame's scale cannot hold."""
+    if depth_m.max() >= (limit_m := (codec.LARGEST_CODE - 0.5) / frame.scale):
+        return (
+            f"at {frame.scale:g} to the metre, the PNG is clipped at {limit_m:.1f} m, "
+            f"and the prediction reaches {depth_m.max():.1f} m."
+        )
+    codes = frame.sparse_m[frame.sparse_m > 0] * frame.scale
+    if np.any(np.abs(np.rint(codes) - codes) > _COARSE * codes):
+        nearest_m = codes.min() / frame.scale
+        return f"the PNG's steps of {1000 / frame.scale:.1f} mm are coarse for depths from {nearest_m:.3f} m."
+    return None

@@ -11,10 +11,11 @@ from dcae_platform.console import PROGRESS
 from dcae_platform.model import Model
 from dcae_platform.serving.inputs import Frame, Input, Needs, from_manifest
 from dcae_platform.serving.predict import completed
-from dcae_storage import codec
+from dcae_storage import codec, predictions
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError, first_few
+from dcae_storage.layouts.kitti import Kitti
 from dcae_storage.manifest import Manifest
 from dcae_storage.work import threaded
 
@@ -24,7 +25,7 @@ _MAX_PNG_BYTES = 4 << 20
 
 def write_submission(model: Model, manifest: Manifest, out: Location) -> float:
     """The zip appears only if it passes `check_submission`, whose share this returns."""
-    if (count := len(manifest.rows("test")) if manifest.layout == "kitti" else 0) != FRAMES:
+    if (count := len(manifest.rows("test")) if issubclass(manifest.reader.layout, Kitti) else 0) != FRAMES:
         raise UsageError(
             f"{manifest.root} has {count:,} of the {FRAMES:,} frames of test_depth_completion_anonymous. "
             "Unpack data_depth_selection.zip there."
@@ -36,10 +37,11 @@ def write_submission(model: Model, manifest: Manifest, out: Location) -> float:
     with atomic_path(out) as scratch:
         with zipfile.ZipFile(scratch, "w") as archive:
 
-            def store(given: Input, _: Frame, depth_m: np.ndarray) -> None:
-                content = codec.prediction_png(depth_m, codec.KITTI_SCALE)
+            def store(given: Input, _: Frame, depth_m: np.ndarray) -> list[str]:
+                content = predictions.png_of(depth_m, codec.KITTI_SCALE)
                 with turn:
                     archive.writestr(f"{PurePosixPath(given.name).name}.png", content)
+                return []
 
             if faults := completed(model, inputs, store):
                 raise DataError(f"The benchmark needs every frame. {first_few(faults)}")

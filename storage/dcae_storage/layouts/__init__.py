@@ -1,55 +1,52 @@
-"""How data sets lie on disk. A layout finds frames; it reads no pixels."""
+"""How data sets lie on disk, one layout a file; and all that a layout of the user's own needs."""
 
-import os
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dcae_storage.calibration import Calibration
+from dcae_storage.cameras import Intrinsics
+from dcae_storage.formats.calibration import read_calibration
+from dcae_storage.formats.clouds import Cloud
+from dcae_storage.formats.trajectories import read_trajectory
+from dcae_storage.frame import Frame
+from dcae_storage.layouts.base import Layout
+from dcae_storage.layouts.folder import Folder
+from dcae_storage.layouts.kitti import Kitti
+from dcae_storage.layouts.kitti_object import KittiObject
+from dcae_storage.layouts.kitti_odometry import KittiOdometry
+from dcae_storage.layouts.kitti_raw import KittiRaw
+from dcae_storage.layouts.kitti_tracking import KittiTracking
+from dcae_storage.layouts.nyu import Nyu
+from dcae_storage.layouts.registry import LAYOUTS, layout_class, register
+from dcae_storage.layouts.virtual_kitti import VirtualKitti
+from dcae_storage.layouts.void import Void
+from dcae_storage.tree import walk
 
-from dcae_storage.bucket import BucketPath, Location
-from dcae_storage.calibration import Intrinsics
-from dcae_storage.errors import DataError
-from dcae_storage.scans import View
+__all__ = [
+    "BUILT_IN",
+    "LAYOUTS",
+    "Calibration",
+    "Cloud",
+    "Folder",
+    "Frame",
+    "Intrinsics",
+    "Layout",
+    "layout_class",
+    "read_calibration",
+    "read_trajectory",
+    "register",
+    "walk",
+]
 
-
-@dataclass(frozen=True, slots=True)
-class FoundFrame:
-    """One frame's files, as POSIX paths relative to the data set's folder."""
-
-    split: str
-    drive: str
-    camera: int
-    frame: int
-    sparse: str
-    truth: str | None
-    image: str | None
-    intrinsics: Intrinsics | None
-    view: View | None = None  # Of a scan
-
-
-def walk(root: Location) -> Iterator[str]:
-    """Relative paths of all visible files, in a fixed order, through symbolic links but not round a loop."""
-
-    def visit(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-        real = folder.resolve()
-        if real in above:
-            return
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            raise DataError(f"Cannot list {folder} ({error.strerror}). Check the path.") from error
-        for entry in entries:
-            if _hidden(entry.name):
-                continue
-            if entry.is_dir():
-                yield from visit(folder / entry.name, f"{prefix}{entry.name}/", above | {real})
-            else:
-                yield prefix + entry.name
-
-    if isinstance(root, BucketPath):
-        parted = sorted(path.split("/") for path in root.listing)
-        return ("/".join(parts) for parts in parted if not any(map(_hidden, parts)))
-    return visit(root, "", frozenset())
-
-
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "lost+found")
+# In the order in which a folder is offered to them
+BUILT_IN = tuple(
+    layout.name
+    for layout in (
+        Kitti,
+        Void,
+        VirtualKitti,
+        Nyu,
+        KittiRaw,
+        KittiOdometry,
+        KittiTracking,
+        KittiObject,
+        Folder,
+    )
+)

@@ -10,9 +10,9 @@ from filelock import FileLock
 from PIL import Image
 
 from dcae_storage import codec
+from dcae_storage.hashes import content_hash
 from dcae_storage.index import SYNTHETIC_MARKER
 from dcae_storage.locations import cache_folder
-from dcae_storage.manifest import content_hash
 from dcae_storage.scenes.rooms import write_rooms
 from dcae_storage.scenes.sensors import Camera, photograph, scan
 from dcae_storage.scenes.street import build_street

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from dcae_storage import codec, nyu_protocol
+from dcae_storage import codec
+from dcae_storage.layouts.nyu import Nyu
 from dcae_storage.scenes.sensors import Camera, photograph
 from dcae_storage.scenes.street import Solid, Surface, Triple
 from dcae_storage.work import SILENT, Progress, threaded
@@ -30,7 +31,7 @@ def write_rooms(root: Path, train: int = 48, test: int = 4, progress: Progress =
         folder = root / ("train" if number < train else "test") / "rooms"
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{number:05d}_colors.png", compress_level=1)
-        codec.write_depth(folder / f"{number:05d}_depth.png", depth_m, nyu_protocol.SCALE)
+        codec.write_depth(folder / f"{number:05d}_depth.png", depth_m, Nyu.depth_scale)
 
     for _ in progress.track(threaded(write, range(train + test)), train + test, "Making synthetic rooms"):
         pass

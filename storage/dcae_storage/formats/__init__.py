@@ -1,0 +1,1 @@
+"""Depth maps, point clouds, calibrations and trajectories: one reader each, for every command."""
