@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -47,6 +48,11 @@ def dcae(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+def faults(*arguments):
+    """What `dcae predict` ends with, when it could not use some files."""
+    return str(dcae("predict", *arguments).exception)
+
+
 def scores(*arguments):
     return json.loads(dcae("evaluate", "--json", *arguments).stdout)
 
@@ -81,3 +87,10 @@ def photo(seed=0, size=(48, 64)):
 
 def line(values):
     return " ".join(map(repr, np.ravel(values).tolist()))
+
+
+@pytest.fixture
+def own_folders(tmp_path, monkeypatch):
+    """A cache, and a place for the manifests of read-only data, that no other test shares."""
+    monkeypatch.setenv("DCAE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "kept"))

@@ -111,3 +111,37 @@ def test_threads_do_not_run_far_ahead_of_their_reader():
     assert [next(results) for _ in range(3)] == [0, 1, 2]
     results.close()
     assert len(started) < 100
+
+
+def zero(path, start, end):
+    content = bytearray(path.read_bytes())
+    content[int(start * len(content)) : int(end * len(content))] = bytes(
+        int(end * len(content)) - int(start * len(content))
+    )
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("name", ["sparse", "rgb"])
+@pytest.mark.parametrize("part", [(0, 0.5), (0.5, 1)])
+def test_a_half_zeroed_pack_is_named_and_rebuilt(own_streets, name, part):
+    files, notes = plane(own_streets, name), Notes()
+    open_plane(files, build=True)
+    whole = packs()[0].read_bytes()
+    zero(packs()[0], *part)
+    again = open_plane(files, build=True, progress=notes)
+    assert all(np.array_equal(again.read(at, slice(None)), files.read(at)) for at in range(len(files)))
+    assert "damaged" in notes.notes[0][0] and packs()[0].read_bytes() == whole
+
+
+@pytest.mark.parametrize("name", ["truth", "grey"])
+def test_one_wrong_bit_in_an_open_pack_never_reaches_a_crop(own_streets, name):
+    files, rng = plane(own_streets, name), np.random.default_rng(0)
+    for _ in range(8):
+        packed = open_plane(files, build=True)
+        content = np.memmap(packs()[0], mode="r+")
+        content[rng.integers(len(content))] ^= 1
+        with pytest.warns(UserWarning, match="damaged"):
+            for at, top in np.ndindex(len(files), 2):
+                crop = slice(50 * top, 50 * top + 50), slice(7, 99)
+                assert np.array_equal(packed.read(at, *crop), files.read(at, *crop))
+        assert not packs()

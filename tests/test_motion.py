@@ -5,6 +5,7 @@ import shutil
 
 import cv2
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -24,6 +25,7 @@ from dcae_storage.clips import Clip
 from dcae_storage.errors import DataError
 from dcae_storage.layouts import read_calibration
 from dcae_storage.work import SILENT
+from rigs import line, put
 from support import CPU, files_of
 
 CONFIG = presets.s2d_self_small().with_budget("smoke")
@@ -126,3 +128,50 @@ def test_still_and_featureless_frames_are_counted_and_train_on_their_other_terms
         shutil.copy(images[3], path)
     with pytest.raises(DataError, match="3 gave no pose, 3 stand still"):
         posed(own_streets).store(SILENT)
+
+
+@pytest.mark.parametrize("damage", ["a shift", "a lost row", "a rotation, in a file without a digest"])
+def test_damaged_poses_are_named_and_found_again(own_streets, tmp_path, damage):
+    posed(own_streets).store(SILENT)
+    expected = posed(own_streets).motion(0).poses[1]
+    for path in tmp_path.glob("cache/poses/*"):
+        rows, schema = pq.read_table(path).to_pylist(), pq.read_schema(path)
+        rows[0]["pose"][11 if "shift" in damage else 0] = 0
+        if "without" in damage:
+            schema = schema.with_metadata({"dcae": '{"format": "poses", "version": 1}'})
+        pq.write_table(pa.Table.from_pylist(rows[1:] if "lost" in damage else rows, schema), path)
+    with pytest.warns(UserWarning, match="damaged"):
+        assert np.array_equal(posed(own_streets).motion(0).poses[1], expected)
+
+
+def test_poses_that_were_stored_without_a_digest_are_used(own_streets, tmp_path, monkeypatch):
+    posed(own_streets).store(SILENT)
+    for path in tmp_path.glob("cache/poses/*"):
+        header = {"dcae": '{"format": "poses", "version": 1}'}
+        pq.write_table(pq.read_table(path).replace_schema_metadata(header), path)
+    monkeypatch.delattr(poses, "find_features")
+    assert list(posed(own_streets).motion(1).poses) == [0, 2]
+
+
+def test_supplied_poses_replace_estimated_ones_unless_the_images_contradict_them(own_streets, tmp_path):
+    root = tmp_path / "own"
+    for role, folder in (("velodyne_raw", "sparse"), ("data", "image")):
+        for at, path in enumerate(files_of(own_streets, role)[:4]):
+            put(root / ("train" if at < 3 else "val") / folder / f"{at}.png", path.read_bytes())
+    shutil.copy(next(own_streets.rglob("calib_cam_to_cam.txt")), root / "calib.txt")
+    without = Data.open(root).label(CONFIG)
+
+    def supply(step):
+        rows = (np.column_stack([np.eye(3), np.multiply(step, at)]) for at in range(3))
+        put(root / "train/poses.txt", "\n".join(map(line, rows)))
+        return posed(root)
+
+    (frames := supply((0, 0, 1.25))).store(SILENT)
+    assert frames.motion(0).poses[2][:, 3].tolist() == [0, 0, -2.5] and not list(
+        tmp_path.glob("cache/poses/*")
+    )
+    label = Data.open(root).label(CONFIG)
+    assert label.digest == without.digest and label.poses and not without.poses
+    for step in ((0, 0, -1.2), (1.2, 0, 0)):  # From the world to the camera; in a LiDAR's axes
+        with pytest.raises(DataError, match="another way"):
+            supply(step).probe()

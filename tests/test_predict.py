@@ -15,10 +15,10 @@ from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.trainer import initial_method
 from dcae_platform import model
-from dcae_platform.serving import submission
+from dcae_platform.serving import submission, views
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
-from rigs import dcae
+from rigs import dcae, photo, put
 from support import CPU, run, small
 
 
@@ -187,3 +187,49 @@ def test_the_real_scan_gives_the_sparse_map_of_its_name(kitti, tmp_path):
     theirs = codec.read_codes(kitti.with_name("folder") / "sparse/train_000217.png").astype(int)
     # That map cuts its depths off where we round.
     assert np.mean(abs(codec.read_codes(tmp_path / "train_000217.png") - theirs)[theirs > 0] <= 1) >= 0.99
+
+
+@pytest.mark.parametrize("path", ["preview/a.jpg", "points/a.ply", "metres/a.npy"])
+def test_no_picture_cloud_or_array_of_the_users_is_overwritten(path, tmp_path):
+    put(tmp_path / "in/intrinsics.txt", "50 0 26 0 50 18 0 0 1")
+    given, out = put(tmp_path / "in/a.npy", 10.1 * sparse()), tmp_path / "out"
+    command = ("predict", "--model", "fill", "--input", given, "--out", out, "--preview", "--ply")
+    assert [dcae(*command).exit_code for _ in range(2)] == [0, 0] and (out / path).exists()
+    cloud = views.cloud_header(2) + bytes(30)
+    theirs = put(out / path, {"jpg": photo(), "ply": cloud, "npy": sparse()}[path[-3:]]).read_bytes()
+    with pytest.raises(UsageError, match=f"would overwrite.*{path}"):
+        dcae(*command)
+    assert (out / path).read_bytes() == theirs
+
+
+def test_a_preview_and_a_cloud_from_before_they_had_a_mark_are_replaced(tmp_path):
+    put(tmp_path / "in/intrinsics.txt", "50 0 26 0 50 18 0 0 1")
+    given, out = put(tmp_path / "in/a.png", sparse()), tmp_path / "out"
+    command = ("predict", "--model", "fill", "--input", given, "--out", out, "--preview", "--ply")
+    dcae(*command)
+    marked = {path: path.read_bytes() for path in out.glob("*/*")}
+    put(out / "points/a.ply", marked[out / "points/a.ply"].replace(b"comment dcae predict\n", b""))
+    put(out / "preview/a.jpg", np.asarray(Image.open(out / "preview/a.jpg")))
+    dcae(*command)
+    assert {path: path.read_bytes() for path in out.glob("*/*")} == marked
+
+
+def test_an_export_and_a_submission_replace_only_their_like(tmp_path, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    monkeypatch.setattr(submission, "FRAMES", 1)
+    put(tmp_path / "kitti/test_depth_completion_anonymous/velodyne_raw/0000000000.png", sparse(352, 1216))
+    commands = {
+        tmp_path / "m.onnx": ("export", "--model", saved(tmp_path, "sparse-convs")),
+        tmp_path / "s.zip": ("submit", "--model", "fill", "--data", tmp_path / "kitti"),
+    }
+    for out, command in commands.items():
+        assert [dcae(*command, "--out", out).exit_code for _ in range(2)] == [0, 0]
+    del (graph := onnx.load(tmp_path / "m.onnx")).metadata_props[:]
+    onnx.save(graph, tmp_path / "m.onnx")
+    with zipfile.ZipFile(tmp_path / "s.zip", "a") as archive:
+        archive.writestr("notes.txt", "mine")
+    for out, command in commands.items():
+        theirs = out.read_bytes()
+        with pytest.raises(UsageError, match="would overwrite"):
+            dcae(*command, "--out", out)
+        assert out.read_bytes() == theirs

@@ -16,11 +16,19 @@ RAW_FEATURES, FILLED_FEATURES, ALTERNATIVES = 3, 5, 3
 
 
 def to_code(depth_m: Tensor) -> Tensor:
-    return (depth_m.clamp(_NEAREST_M, _FARTHEST_M) / TYPICAL_M).log_()
+    return (depth_m.masked_fill(depth_m <= 0, _NEAREST_M) / TYPICAL_M).log_()
 
 
-def to_depth_m(code: Tensor) -> Tensor:
-    return TYPICAL_M * code.clamp(math.log(_NEAREST_M / TYPICAL_M), math.log(_FARTHEST_M / TYPICAL_M)).exp()
+def to_depth_m(code: Tensor, sparse_m: Tensor | None = None) -> Tensor:
+    """Within 0.1 m to 256 m, or as far beyond those as the points of each sample's input reach."""
+    if sparse_m is None:
+        return (
+            TYPICAL_M * code.clamp(math.log(_NEAREST_M / TYPICAL_M), math.log(_FARTHEST_M / TYPICAL_M)).exp()
+        )
+    points_m = sparse_m.masked_fill(sparse_m <= 0, _NEAREST_M)
+    low = to_code(points_m.amin((2, 3), keepdim=True).clamp_max(_NEAREST_M))
+    high = to_code(points_m.amax((2, 3), keepdim=True).clamp_min(_FARTHEST_M))
+    return TYPICAL_M * code.maximum(low).minimum(high).exp()
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,8 @@ class Stem:
 def raw_stem(sparse_m: Tensor) -> Stem:
     """The points twice, and their mask. Empty is 0, so max-pooling keeps a cell's nearest and farthest."""
     measured, code = sparse_m.sign(), to_code(sparse_m)
-    nearness, farness = (math.log(_FARTHEST_M / TYPICAL_M) - code) / 2, (code + 2).clamp_min(0) / 2
+    nearness = (math.log(_FARTHEST_M / TYPICAL_M) - code).clamp_min(0) / 2
+    farness = (code + 2).clamp_min(0) / 2
     return Stem(torch.cat([nearness * measured, measured, farness * measured], dim=1))
 
 

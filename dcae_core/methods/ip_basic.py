@@ -12,7 +12,7 @@ from torch import Tensor
 from dcae_core.methods.base import FrameByFrame, MethodConfig
 
 _VALID = 0.1  # Of `limit - depth`
-_LIMIT_M, _BEYOND = 100.0, 1.01
+_LIMIT_M, _BEYOND = 100.0, 2
 _DIAMOND = (np.abs(np.mgrid[-2:3, -2:3]).sum(0) <= 2).astype(np.uint8)
 
 
@@ -36,8 +36,8 @@ class IpBasic(FrameByFrame):
         near = np.where(sparse_m > 0, limit_m - sparse_m, 0)
         near = self._fast(near) if self.config.form == "fast" else self._multiscale(near, sparse_m)
         blurred = self._blurred(near)
-        # The published Gaussian takes holes for depth at the limit. In a street that seldom shows. Where it
-        # invents depth beyond every point, as around the holes in a room, holes are left out of it.
+        # The published Gaussian takes holes for depth at the limit, which is near the end of a street. Where
+        # it invents depth far beyond every point, as around the holes in a room, holes are left out of it.
         if np.any((blurred > _VALID) & (limit_m - blurred > _BEYOND * sparse_m.max())):
             known = (near > _VALID).astype(np.float32)
             blurred = known * _gaussian(near * known) / np.maximum(_gaussian(known), 1e-6)

@@ -162,8 +162,8 @@ def _read_frame(manifest: Manifest, row: Row, with_image: bool) -> _FrameFacts:
         facts.faults.append(
             f"The input equals its ground truth in {row['sparse']}. Give the sparse map as input."
         )
-    elif ratio := plausibility.scale_ratio(maps_m["sparse"], maps_m["truth"]):
-        cure = f"give --truth-scale; about {ratio * reader.scale('truth'):.3g} would fit"
+    elif ratio := plausibility.scale_ratio(reader, maps_m["sparse"], maps_m["truth"]):
+        cure = f"give --truth-scale; about {ratio * reader.scale('truth'):.0f} would fit"
         facts.faults.append(
             f"{paths['truth']} is {ratio:.3g} times as far as its input, so the two have different scales. "
             f"If the input's is right, {cure if facts.depths['truth'].scaled else 'save this in metres'}. "

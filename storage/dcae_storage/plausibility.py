@@ -44,11 +44,15 @@ class Depths:
             and len(np.unique(rest_m)) > _LEAST_LEVELS
         )
         pile = round(farthest_m * reader.scale(role)) if scaled else farthest_m
-        whole = stored is not None and not scaled and bool((some_m == some_m.round()).all())
+        whole = stored is not None and not scaled and _are_codes(some_m)
         far_m, nearest_m = float(np.quantile(some_m, 0.9)), float(points_m.min())
         return cls(
             points_m.size, nearest_m, far_m, farthest_m, scaled, whole, dropped, pile if piled else None
         )
+
+
+def _are_codes(values: np.ndarray) -> bool:
+    return bool((values == values.round()).all()) and len(np.unique(values)) > _LEAST_LEVELS
 
 
 def range_fault(reader: Reader, depths: Depths) -> str | None:
@@ -61,10 +65,11 @@ def range_fault(reader: Reader, depths: Depths) -> str | None:
             f"implausible range. At {reader.scale():g} to the metre, {start}. For millimetres, give "
             f"--depth-scale 1000.{otherwise}"
         )
-    if impossible or (unusual and depths.whole):
+    if impossible or (unusual and depths.whole and reader.stated.depth_scale != layout.depth_scale):
+        otherwise = "" if impossible else f" If it is that far, give --depth-scale {layout.depth_scale:g}."
         return (
             f"implausible range: {start}. Floats and point clouds must be in metres; save other units as "
-            "integers, and give --depth-scale."
+            f"integers, and give --depth-scale.{otherwise}"
         )
     return None
 
@@ -97,14 +102,16 @@ def dropped_remark(depths: Depths) -> str | None:
     return f"the value {depths.dropped:g} means invalid or saturated, so those pixels count as missing."
 
 
-def scale_ratio(sparse_m: np.ndarray, truth_m: np.ndarray) -> float | None:
+def scale_ratio(reader: Reader, sparse_m: np.ndarray, truth_m: np.ndarray) -> float | None:
     """The ground truth over the input, where that shows them to have different scales."""
     points = np.flatnonzero(sparse_m > 0)
     ratios = truth_m.take(points) / sparse_m.take(points)
     if len(ratios := ratios[ratios > 0]) >= _LEAST_SHARED:
         low, ratio, high = np.quantile(ratios, [0.25, 0.5, 0.75]).tolist()
-        return float(ratio) if max(ratio, 1 / ratio) > _OTHER_SCALE and high - low < _STEADY * ratio else None
-    if min(len(points), np.count_nonzero(truth_m)) < 5 * _LEAST_SHARED:
+        steady = high - low < _STEADY * ratio
+        return ratio if steady and abs(np.log(ratio)) > np.log(_OTHER_SCALE) else None
+    # Without shared pixels there is only a rough sign, which the user's word overrules.
+    if reader.stated.truth_scale or min(len(points), int(np.count_nonzero(truth_m))) < 5 * _LEAST_SHARED:
         return None
     typical = float(np.median(truth_m[truth_m > 0]) / np.median(sparse_m.take(points)))
-    return typical if max(typical, 1 / typical) > _FAR_OTHER_SCALE else None
+    return typical if abs(np.log(typical)) > np.log(_FAR_OTHER_SCALE) else None

@@ -105,6 +105,13 @@ def _built_in(root: Location, paths: list[str]) -> Found:
     for layout in (layout_class(name)(root, paths) for name in BUILT_IN if name != plain.name):
         if frames := layout.find_frames():
             used = {path for frame in frames for path in (frame.sparse, frame.truth, frame.image)}
+            if len(frames) == 1:  # Even in a folder such as velodyne_raw, one file does not hide several.
+                rest = Folder(root, [path for path in paths if path not in used and not layout.owns(path)])
+                if plain.depth_files() == [frames[0].sparse] and len(rest.depth_files()) > 1:
+                    rest.remarks.append(
+                        f"{frames[0].sparse} lies apart from the other frames, and is left out."
+                    )
+                    return Found(rest, rest.find_frames())
             others = [path for path in plain.depth_files() if path not in used and not layout.owns(path)]
             if len(frames) > len(others):
                 if others:

@@ -90,12 +90,8 @@ def _cells(split: "SplitSummary") -> list[str]:
         split.with_intrinsics,
         split.with_pose,
     )
-    shares = ("" if share is None else f"{share:.1%}" for share in (split.input_density, split.truth_density))
-    ranges = (
-        f"{each.nearest_m:.3g} to {each.farthest_m:.4g} m" if each else ""
-        for each in (split.input, split.truth)
-    )
-    return [split.split, *(f"{count:,}" for count in counts), *shares, *ranges]
+    shares = ("" if share is None else f"{share:.2%}" for share in (split.input_density, split.truth_density))
+    return [split.split, *(f"{count:,}" for count in counts), *shares]
 
 
 def _examined(folder: str, stated: "Stated", *, every_frame: bool) -> "Manifest":
@@ -110,10 +106,17 @@ def _examined(folder: str, stated: "Stated", *, every_frame: bool) -> "Manifest"
 
     manifest = open_data(folder, stated, PROGRESS)
     findings = examine(manifest, every_frame=every_frame, progress=PROGRESS)
-    table = Table("split", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("frames", "drives", "truth", "images", "intrinsics", "poses"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for heading in ("input density", "truth density", "input range", "truth range"):
+    table = Table("split", box=box.SIMPLE_HEAD, collapse_padding=True)
+    for heading in (
+        "frames",
+        "drives",
+        "truth",
+        "images",
+        "intrinsics",
+        "poses",
+        "input density",
+        "truth density",
+    ):
         table.add_column(heading, justify="right")
     for split in findings.splits:
         table.add_row(*_cells(split))
@@ -124,6 +127,15 @@ def _examined(folder: str, stated: "Stated", *, every_frame: bool) -> "Manifest"
         f"{kind}Layout {manifest.layout}. Depth is the PNG value / {reader.scale():g}{truth}, in metres. "
         f"Digest {manifest.digest}."
     )
+    for split in findings.splits:
+        ranges = {"the input's": split.input, "the ground truth's": split.truth}
+        said = [
+            f"{whose} range is {each.nearest_m:.4g} to {each.farthest_m:.4g} m"
+            for whose, each in ranges.items()
+            if each
+        ]
+        if said:
+            print(f"{split.split}: {', and '.join(said)}{'' if every_frame else ', in the frames sampled'}.")
     for remark in findings.remarks:
         print(remark)
     findings.raise_faults()

@@ -56,7 +56,9 @@ def is_calibration(path: Location) -> bool:
     """Whether a file that may as well hold annotations names a camera."""
     with suppress(DataError):
         entries = Entries([path])
-        return _is_kitti(entries) or bool(entries.get(*_MATRIX, "fx"))
+        if _is_kitti(entries) or entries.get(*_MATRIX, "fx"):
+            return True
+        return path.suffix.lower() == ".txt" and bool(_general(entries))  # A bare matrix
     return False
 
 
@@ -108,7 +110,9 @@ def _general(entries: Entries) -> Calibration:
 def _matrix(entries: Entries) -> tuple[np.ndarray, str]:
     """As 3x4, and where it is written."""
     parts = list(filter(None, map(entries.get, Intrinsics._fields)))
-    if entry := entries.get(*_MATRIX) or (None if parts else entries.get(UNNAMED, "P")):
+    if entry := entries.get(*_MATRIX) or (
+        None if parts else entries.get("P") or entries.only_list() or entries.get(UNNAMED)
+    ):
         numbers, where = entry.numbers(9, 4, 12, 16), entry.where
     elif len(parts) == len(Intrinsics._fields):
         numbers, where = np.concatenate([part.numbers(1) for part in parts]), entries.source
@@ -127,7 +131,7 @@ def _matrix(entries: Entries) -> tuple[np.ndarray, str]:
 
 def _pinhole(matrix: np.ndarray, where: str) -> Intrinsics:
     (fx, skew, cx), (zero, fy, cy), last = matrix[:, :3].tolist()
-    if min(fx, fy) <= 0 or abs(skew) > fx / 100 or zero or last != [0, 0, 1]:
+    if min(fx, fy) <= 0 or not (cx or cy) or abs(skew) > fx / 100 or zero or last != [0, 0, 1]:
         raise DataError(f"{where} is not of the form 'fx 0 cx / 0 fy cy / 0 0 1'. Write it row by row.")
     return Intrinsics(fx, fy, cx, cy)
 
@@ -141,6 +145,12 @@ def _lens(entries: Entries) -> Lens | None:
     else:
         names = [name for name in _COEFFICIENTS if name[0] == "k"][:4] if fisheye else _COEFFICIENTS
         numbers = np.array([part.numbers(1)[0] if (part := entries.get(name)) else 0 for name in names])
+        # Left unread, it would move points by many pixels without a word.
+        for name in (name for name in entries.by_name if "distort" in name and name != "distortionmodel"):
+            if re.search("[1-9]", (other := entries.by_name[name][0]).text):
+                raise DataError(
+                    f"{other.where} is not understood. Give k1, k2, p1, p2 and k3 in one list, as D."
+                )
     if not (fisheye or numbers.any()):
         return None
     if numbers[8:].any() or not (fisheye or model in _PLAIN_LENSES):

@@ -85,6 +85,8 @@ def _from_floats(path: Location, content: bytes) -> np.ndarray:
         count = _KITTI_FLOATS if _KITTI_FLOATS in fitting else None
     else:
         count = _period(values) or (fitting[0] if len(fitting) == 1 else None)
+    if count == 3 and 6 in fitting and _are_normals(values.reshape(-1, 6)[:100, 3:]):
+        count = 6  # At close range, normals have the signs and magnitudes of points.
     if count is None:
         raise DataError(
             f"Cannot tell how many numbers a point has in {path} ({len(content):,} bytes). {_CURE} "
@@ -94,6 +96,10 @@ def _from_floats(path: Location, content: bytes) -> np.ndarray:
         cause = "its last point is cut off" if count in FLOATS_A_POINT else "that is too many"
         raise DataError(f"{path} seems to have {count} numbers a point, and {cause}. {_CURE}")
     return values.reshape(-1, count)[:, :3]
+
+
+def _are_normals(vectors: np.ndarray) -> bool:
+    return bool(np.allclose(np.linalg.norm(vectors.astype(float), axis=1), 1, atol=1e-3))
 
 
 def _period(values: np.ndarray) -> int | None:

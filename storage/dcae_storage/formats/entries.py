@@ -17,6 +17,7 @@ SUFFIXES = (".txt", ".json", ".yaml", ".yml")
 UNNAMED = ""  # Numbers that come before any name
 _MAX_BYTES, _MAX_VALUES = 1_000_000, 200_000
 _NAMED_LINE = re.compile(r"[\"']?([^\W\d][\w -]*?)[\"']?\s*[:=](.*)|[\"']?([^\W\d]\w*)(.*)")
+_PROSE = re.compile(r"[^\W\d]{2}|\d[-/:]\d")
 _NOT_A_NAME = re.compile(r"(nan|inf)\b", re.IGNORECASE)
 
 
@@ -45,6 +46,12 @@ class Entries:
         for path in paths:
             for name, text in _read(path):
                 self.by_name[_plain(name)].append(Entry(text, f"{name} in {path}" if name else str(path)))
+
+    def only_list(self) -> Entry | None:
+        """Whatever its name, which may be a title."""
+        lists = [each for found in self.by_name.values() for each in found if len(words_of(each.text)) > 8]
+        lists = [each for each in lists if not _PROSE.search(each.text)]
+        return lists[0] if len(lists) == 1 else None
 
     def get(self, *names: str) -> Entry | None:
         """By the first of the names that is there."""
@@ -107,6 +114,9 @@ def _lines(text: str) -> list[tuple[str, str]]:
     for line in lines_of(text):
         if (match := _NAMED_LINE.match(line)) and not _NOT_A_NAME.match(line):
             named.append((match[1] or match[3], [match[2] or match[4] or ""]))
+        elif len(named[-1][1]) == 1 and _PROSE.search(named[-1][1][0]):  # A heading of several words
+            named.append((f"{named[-1][0]} {named[-1][1][0]}", [line]))
+            del named[-2]
         else:
             named[-1][1].append(line)
     return [(name, "\n".join(lines)) for name, lines in named if lines]
