@@ -124,6 +124,7 @@ def test_any_text_is_read_or_refused_by_name(tmp_path_factory, suffix, text):
         ("k.txt", f"{K}T: {line(POSE * (1, 1, 1, 1000))}", "in metres"),
         ("k.txt", f"{K}D: 0.1 0.1 0 0\ndistortion_model: fov", "distortion model"),
         ("k.txt", f"{K}radial_distortion: 0.1 0.1", "radial_distortion"),
+        ("k.json", '{"K": [9, 9, 3, 2], "D": [0.1, null, 0, 0, 0]}', "null"),
         ("k.json", '{"K": [1, 2', "not valid JSON"),
         ("k.json", '{"left": {"fx": 1}, "right": {"fx": 2}}', "twice"),
         ("k.yaml", "a: &a [*a]", "not valid YAML"),

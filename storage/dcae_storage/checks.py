@@ -158,7 +158,9 @@ def _read_frame(manifest: Manifest, row: Row, with_image: bool) -> _FrameFacts:
         return facts
     if not facts.depths["truth"].count:
         facts.faults.append(f"{paths['truth']} holds no depth, so it cannot be scored. Remove it.")
-    elif np.array_equal(maps_m["sparse"], maps_m["truth"]):
+    elif facts.depths["sparse"].count == facts.depths["truth"].count and np.array_equal(
+        maps_m["sparse"], maps_m["truth"]
+    ):
         facts.faults.append(
             f"The input equals its ground truth in {row['sparse']}. Give the sparse map as input."
         )

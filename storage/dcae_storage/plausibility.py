@@ -11,7 +11,7 @@ from dcae_storage.reader import Reader
 _PILE_SHARE, _PILE_GAP, _LEAST_LEVELS = 0.01, 1.5, 20
 # The nearest of the usual scales, 4000 and 5000, are 1.25 apart. Measurements agree far better.
 _OTHER_SCALE, _STEADY, _LEAST_SHARED = 1.15, 0.1, 20
-_FAR_OTHER_SCALE, _SAMPLED_POINTS = 2.4, 20_000
+_FAR_OTHER_SCALE, _SAMPLED_POINTS = 2.4, 5000
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Depths:
 
     @classmethod
     def of(cls, reader: Reader, role: Role, values: np.ndarray | Cloud, depth_m: np.ndarray) -> "Depths":
-        points_m = depth_m[depth_m > 0]
+        points_m = depth_m.take(np.flatnonzero(depth_m > 0))  # Several times quicker than a mask
         stored = None if isinstance(values, Cloud) else values
         codes = () if stored is None else filter(None, reader.invalid_codes)
         dropped = next((code for code in codes if np.any(stored == code)), None)

@@ -100,7 +100,8 @@ def _leaves(name: str, value: Any, allowed: list[int]) -> Iterator[tuple[str, st
             keeps = key in ("rotation", "translation", "R", "T", "t") or name == "roi"
             yield from _leaves(f"{name} {key}" if keeps and name else str(key), inner, allowed)
     elif isinstance(value, list):
-        inner = [leaf for item in value for leaf in _leaves(name, item, allowed)]
+        items = ("null" if item is None else item for item in value)  # A gap must not shift what follows.
+        inner = [leaf for item in items for leaf in _leaves(name, item, allowed)]
         yield from (leaf for leaf in inner if leaf[0] != name)
         if own := [text for key, text in inner if key == name]:
             yield name, " ".join(own)
