@@ -89,6 +89,28 @@ def test_what_two_cameras_saw_at_one_moment_is_in_one_split(pattern, tmp_path):
         assert {(split[one], split[other]) for one, other in twins} == {("train", "train"), ("val", "val")}
 
 
+def test_a_search_holds_out_both_cameras_of_the_users_training_frames(tmp_path):
+    paths = [
+        f"{split}/sparse/{side}/{at}"
+        for split in ("train", "val")
+        for side in ("left", "right")
+        for at in range(10)
+    ]
+    frames = (
+        Data.open(frames_at(tmp_path / "own", paths))
+        .for_selection()
+        .validation(presets.dcae(), build_cache=False)
+    )
+    assert [frames.name(at) for at in range(len(frames))] == [
+        f"train/sparse/{side}/9.png" for side in ("left", "right")
+    ]
+
+
+def test_a_map_beside_a_sparse_one_of_its_frame_is_no_input(tmp_path):
+    root = frames_at(tmp_path / "own", ["1/sparse", "1/depth", "2_lidar", "2_dense", "3"])
+    assert set(split_of(root)) == {"1/sparse", "2_lidar", "3"}
+
+
 @given(st.sets(st.integers(0, 999), min_size=2, max_size=20), st.sampled_from(["seq", "2024-05-", "drive_"]))
 def test_sequences_with_the_same_numbers_are_not_taken_for_cameras(numbers, word):
     paths = [f"{word}{scene}/{number:03d}" for scene in range(2) for number in numbers]
@@ -181,6 +203,11 @@ def test_a_checkpoint_that_names_only_its_blocks_is_scored_on_unchanged_data_alo
         path.unlink()
     with pytest.raises(UsageError, match="has changed"):
         score_model(trained, root, None)
+
+
+def test_a_model_that_records_no_training_data_is_scored_on_every_frame(tmp_path):
+    imported = replace(model.load("nearest"), notes={"imported": "NConv"})
+    assert len(score_model(imported, frames_at(tmp_path / "own", ["0", "1", "2"]), "all")[0]) == 3
 
 
 def test_a_checkpoint_spends_8_bytes_on_a_frame(tmp_path):

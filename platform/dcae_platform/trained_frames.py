@@ -56,7 +56,7 @@ def require_comparable(manifest: Manifest, notes: Mapping[str, Any]) -> None:
                 f"metre, and they are now read at {manifest.depth_scale:g}. Train again, or run: "
                 f"dcae data index {manifest.root} --depth-scale {record['depth_scale']:g}"
             )
-    elif notes and manifest.digest != notes["data"]["digest"]:
+    elif "drives" in notes and manifest.digest != notes["data"]["digest"]:
         # A checkpoint of the first release knows only the first frame of each block that it trained on.
         firsts = tuple(filter(None, map(splits.first_hash_of, notes["drives"])))
         if any(digest.startswith(firsts) for digest in hashes):

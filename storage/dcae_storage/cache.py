@@ -38,7 +38,7 @@ class PackedPlane:
                 warnings.warn(f"{_discard(self._path)} Decoding the files instead.", stacklevel=1)
         return self._source.read(index, rows, columns)
 
-    def probe(self) -> None:
+    def spot_check(self) -> None:
         """Raise if a few frames show wide damage, or that the layout's code now decodes otherwise."""
         assert self._pack
         present = np.flatnonzero(self._source.present)
@@ -95,7 +95,7 @@ def _existing(folder: Path, source: FilePlane, progress: Progress) -> PackedPlan
     # Found by content alone, so that a data set keeps its cache when it moves.
     for path in folder.glob(f"*-{source.digest}.v{FORMAT_VERSION}"):
         try:
-            (packed := PackedPlane(path, source)).probe()
+            (packed := PackedPlane(path, source)).spot_check()
             return packed
         except Damaged:
             message = _discard(path)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dcae_storage import plausibility
+from dcae_storage import plausibility, predictions
 from dcae_storage.errors import DataError, first_few
 from dcae_storage.formats.depth_maps import read_content
 from dcae_storage.layouts.base import Role
@@ -57,6 +57,7 @@ class _FrameFacts:
     pixels: int
     depths: dict[Role, Depths] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
+    predicted: str | None = None  # Its ground truth, if that is a prediction
     empty: str | None = None  # Its input, if that has no points
 
 
@@ -156,6 +157,7 @@ def _read_frame(manifest: Manifest, row: Row, with_image: bool) -> _FrameFacts:
     facts.empty = None if facts.depths["sparse"].count else str(paths["sparse"])
     if "truth" not in maps_m:
         return facts
+    facts.predicted = row["truth"] if predictions.is_prediction(paths["truth"]) else None
     if not facts.depths["truth"].count:
         facts.faults.append(f"{paths['truth']} holds no depth, so it cannot be scored. Remove it.")
     elif facts.depths["sparse"].count == facts.depths["truth"].count and np.array_equal(
@@ -203,6 +205,10 @@ def _judge(manifest: Manifest, summary: SplitSummary, facts: list[_FrameFacts], 
     findings.faults += faults[:_LISTED_FAULTS]
     if len(faults) > _LISTED_FAULTS:
         findings.faults.append(f"{split} has {len(faults) - _LISTED_FAULTS:,} more such faults.")
+    if predicted := [fact.predicted for fact in facts if fact.predicted]:
+        findings.remarks.append(
+            f"{split}: the ground truth is dcae's own prediction in {first_few(predicted)}."
+        )
     if empty := [fact.empty for fact in facts if fact.empty]:
         # An empty frame teaches nothing, which does no harm. Its score would swamp those of all others.
         harmless = split in ("train", UNLISTED) and len(empty) < len(facts)

@@ -33,7 +33,8 @@ def store(manifest: Manifest, out: Location | None = None) -> Location:
     if path == root / FILE_NAME:
         kept.unlink(missing_ok=True)
     elif manifest.stated and path != kept:  # The folder itself must be read as this manifest reads it.
-        manifest.write(kept)
+        with suppress(OSError):  # Without a home to write to, only `out` knows it.
+            manifest.write(kept)
     return path
 
 

@@ -26,7 +26,7 @@ _WORDS: dict[Role, set[str]] = {
     "sparse": {"sparse", "lidar", "velodyne"},
     "image": {"rgb", "image", "img", "color", "colors", "colour"},
 }
-_ROLE_WORDS = set().union(*_WORDS.values(), {"depth", "ground", "raw", "map", "pcd"})
+_ROLE_WORDS = set().union(*_WORDS.values(), {"depth", "dense", "ground", "raw", "map", "pcd"})
 _SPLIT = re.compile(r"(?:(train)(?:ing)?|(val)(?:id(?:ation)?)?|(test)(?:ing)?)(?:[_-]?(?:set|data|split))?")
 _CAMERA = re.compile(
     r"(?<![a-z0-9])(?:(?:cam(?:era)?[_-]?)?(?:left|right|front|back|rear|l|r)|cam(?:era)?[_-]?\d)(?![a-z0-9])",

@@ -51,11 +51,8 @@ class FilePlane:
     def __len__(self) -> int:
         return len(self.heights)
 
-    def path(self, index: int) -> Location:
-        return self.root / self._paths[index].as_py()
-
     def read(self, index: int, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
-        path = self.path(index)
+        path = self.root / self._paths[index].as_py()
         try:
             content = path.read_bytes()
         except OSError as error:

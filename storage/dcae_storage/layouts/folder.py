@@ -3,6 +3,7 @@
 import functools
 import posixpath
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +12,8 @@ from dcae_storage import codec, names, splits
 from dcae_storage.bucket import Location
 from dcae_storage.calibration import Calibration
 from dcae_storage.companions import Companions
-from dcae_storage.errors import DataError
-from dcae_storage.formats import depth_maps
+from dcae_storage.errors import DataError, first_few
+from dcae_storage.formats import clouds, depth_maps
 from dcae_storage.formats.calibration import LEFT_CAMERA, camera_number, read_calibration
 from dcae_storage.formats.trajectories import read_trajectory
 from dcae_storage.frame import Frame, name_of
@@ -32,11 +33,17 @@ class Folder(Layout):
         image="Put them in a folder named image, or for the auto-encoder set method.guidance.weight=0.",
     )
 
-    def __init__(self, root: Location, paths: list[str]) -> None:
-        super().__init__(root, paths)
-        self.companions = Companions(root)
-        self._read_calibration = functools.cache(read_calibration)  # One often serves every frame.
-        self._poses_in = functools.cache(self._find_poses)
+    @functools.cached_property
+    def companions(self) -> Companions:
+        return Companions(self.root)
+
+    @functools.cached_property
+    def _read_calibration(self) -> Callable[..., Calibration]:
+        return functools.cache(read_calibration)  # One often serves every frame.
+
+    @functools.cached_property
+    def _poses_in(self) -> Callable[[str], dict[str, np.ndarray]]:
+        return functools.cache(self._find_poses)
 
     def depth_files(self) -> list[str]:
         """Those that may be inputs. If some are in a folder such as `sparse`, only those."""
@@ -49,18 +56,24 @@ class Folder(Layout):
         return [path for path in loose if "other" not in roles(path.rpartition("/")[0])] or loose
 
     def find_frames(self) -> list[Frame]:
-        return [self.frame_of(path) for path in self.inputs]
+        return [self.frame_of(path) for path in self._input_files]
 
     @functools.cached_property
-    def inputs(self) -> list[str]:
+    def _input_files(self) -> list[str]:
         """The depth files, less the images, ground truth and masks among them; in natural order."""
         named: dict[str, list[str]] = defaultdict(list)
         for path in self.depth_files():
             named[name_of(path)].append(path)
         roles = {name: names.file_role(posixpath.basename(name)) for name in named}
         kept = [name for name, role in roles.items() if role not in ("truth", "other")] or list(named)
+        # What depth.png is beside sparse_depth.png, its name does not say; but it is not the input.
+        marked = {_frame_of(name) for name in kept if roles[name] == "sparse"}
+        unclear = {name for name in kept if marked and not roles[name] and _frame_of(name) in marked}
+        unclear = {name for name in unclear if not named[name][0].lower().endswith(clouds.SUFFIXES)}
+        if maps := [path for name in sorted(unclear) for path in named[name] if not self._is_image(path)]:
+            self.remarks.append(f"Left out: {first_few(maps)}. For ground truth, put gt in the name.")
         inputs = []
-        for name in sorted(kept, key=natural):
+        for name in sorted((name for name in kept if name not in unclear), key=natural):
             files = named[name]
             if len(files) > 1 or (roles[name] == "image" and len(kept) > 1):
                 files = [path for path in files if not self._is_image(path)]
@@ -95,7 +108,7 @@ class Folder(Layout):
             for parts in zip(*parted, strict=True)
         )
         frames = [
-            replace(frame, number=numbers[moment], camera=cameras[camera])
+            replace(frame, drive=posixpath.dirname(moment), number=numbers[moment], camera=cameras[camera])
             for frame, (moment, camera) in zip(frames, parted, strict=True)
         ]
         return splits.completed(self.root, frames, whole_drives=False)
@@ -125,7 +138,7 @@ class Folder(Layout):
     @functools.cached_property
     def _by_folder(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for path in self.inputs:
+        for path in self._input_files:
             found[posixpath.dirname(path)].append(path)
         return found
 
@@ -144,3 +157,8 @@ class Folder(Layout):
             "estimated. Give it a line for each frame."
         )
         return {}
+
+
+def _frame_of(name: str) -> tuple[str, str]:
+    folder, _, stem = name.rpartition("/")
+    return folder, names.frame_key(stem)

@@ -7,7 +7,7 @@ that, which users choose. Files are then joined on drive, camera and frame numbe
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
@@ -68,7 +68,10 @@ class Kitti(Layout):
         self._files: dict[str, dict[_Key, str]] = defaultdict(dict)  # By role
         self._days: dict[str, str] = {}  # Each day's calibration
         self._unrectified: dict[str, str] = {}  # A file of each such drive
-        self._read = functools.cache(lambda path, camera: read_calibration(self.file(path), camera=camera))
+
+    @functools.cached_property
+    def _read_calibration(self) -> Callable[..., Calibration]:
+        return functools.cache(lambda path, camera: read_calibration(self.file(path), camera=camera))
 
     def find_frames(self) -> list[Frame]:
         self._sort_files()
@@ -123,7 +126,7 @@ class Kitti(Layout):
     def calibration_of(self, frame: Frame, *, scan: bool) -> Calibration | None:
         own = self._files["intrinsics"].get((frame.split, frame.drive, frame.camera, frame.number or 0))
         path = self._days.get(frame.drive[:10]) if frame.split in _OF_RAW else own
-        return self._read(path, frame.camera) if path else None
+        return self._read_calibration(path, frame.camera) if path else None
 
     @classmethod
     def explain_sizes(cls, drive: str, size: Size) -> str:

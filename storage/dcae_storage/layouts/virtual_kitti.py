@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -40,7 +41,10 @@ class VirtualKitti(Layout):
     def __init__(self, root: Location, paths: list[str]) -> None:
         super().__init__(root, paths)
         self._tables: dict[tuple[str, str, str], str] = {}
-        self._table = functools.cache(self._read_table)
+
+    @functools.cached_property
+    def _rows_in(self) -> Callable[[str, int], dict[tuple[float | None, float], np.ndarray]]:
+        return functools.cache(self._read_table)
 
     def find_frames(self) -> list[Frame]:
         files: dict[str, dict[tuple[str, str, int, int], str]] = {"depth": {}, "rgb": {}}
@@ -74,7 +78,7 @@ class VirtualKitti(Layout):
     def _row(self, frame: Frame, table: str) -> np.ndarray | None:
         match = self._match(frame.sparse)
         path = match and self._tables.get((match["scene"], match["variation"], table))
-        return self._table(path, _COLUMNS[table]).get((frame.number, frame.camera % 2)) if path else None
+        return self._rows_in(path, _COLUMNS[table]).get((frame.number, frame.camera % 2)) if path else None
 
     def _read_table(self, path: str, columns: int) -> dict[tuple[float | None, float], np.ndarray]:
         """By frame and camera. The first line names the columns."""
