@@ -84,7 +84,8 @@ def test_a_truncated_pack_is_rebuilt(own_streets):
     files = plane(own_streets)
     open_plane(files, build=True)
     packs()[0].write_bytes(packs()[0].read_bytes()[:20])
-    assert np.array_equal(open_plane(files, build=True).read(5, slice(None)), files.read(5))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert np.array_equal(open_plane(files, build=True).read(5, slice(None)), files.read(5))
 
 
 def test_concurrent_builders_follow_a_killed_one_and_build_once(own_streets):

@@ -279,3 +279,12 @@ def test_a_scale_in_a_version_1_manifest_still_counts(tmp_path):
     pq.write_table(table.replace_schema_metadata({"dcae": json.dumps(header)}), root / "manifest.parquet")
     assert header["version"] == 1 and Manifest.read(root / "manifest.parquet").depth_scale == 300
     assert open_data(root).depth_scale == 300
+
+
+def test_a_layout_that_derives_from_the_folder_needs_only_what_differs(tmp_path, monkeypatch):
+    class Millimetres(layouts.Folder):
+        name, depth_scale = "millimetres", 1000
+
+    monkeypatch.setitem(layouts.LAYOUTS, Millimetres.name, Millimetres)
+    assert np.array_equal(read_frame(put(tmp_path / "own/sparse/a.png", thinned(), 1000)).sparse_m, thinned())
+    assert open_data(tmp_path / "own").depth_scale == 1000
