@@ -3,9 +3,10 @@
 import functools
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 
 from dcae_storage import codec, names
-from dcae_storage.bucket import Location, children
+from dcae_storage.bucket import BucketPath, Location, children
 from dcae_storage.formats import clouds, entries
 from dcae_storage.formats.calibration import is_calibration
 from dcae_storage.names import Role
@@ -23,10 +24,11 @@ class _Listing:
     """A folder's entries, by their names in lower case."""
 
     def __init__(self, folder: Location) -> None:
-        try:
+        self.files: dict[str, Location] = {}
+        if isinstance(folder, BucketPath) and not folder.name:  # There is nothing above a bucket.
+            return
+        with suppress(OSError):  # Such as a folder above the data that is not ours to read
             self.files = {child.name.lower(): child for child in children(folder) if child.name[0] != "."}
-        except OSError:  # Such as a folder above the data that is not ours to read
-            self.files = {}
 
     @functools.cached_property
     def by_frame(self) -> dict[str, list[str]]:
