@@ -15,7 +15,6 @@ from dcae_storage import codec, predictions
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError, first_few
-from dcae_storage.layouts.kitti import Kitti
 from dcae_storage.manifest import Manifest
 from dcae_storage.work import threaded
 
@@ -25,7 +24,7 @@ _MAX_PNG_BYTES = 4 << 20
 
 def write_submission(model: Model, manifest: Manifest, out: Location) -> float:
     """The zip appears only if it passes `check_submission`, whose share this returns."""
-    if (count := len(manifest.rows("test")) if issubclass(manifest.reader.layout, Kitti) else 0) != FRAMES:
+    if (count := len(manifest.rows("test"))) != FRAMES:
         raise UsageError(
             f"{manifest.root} has {count:,} of the {FRAMES:,} frames of test_depth_completion_anonymous. "
             "Unpack data_depth_selection.zip there."
