@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sys
 import zipfile
@@ -15,7 +16,7 @@ from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.trainer import initial_method
 from dcae_platform import model
-from dcae_platform.serving import submission, views
+from dcae_platform.serving import submission
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
 from rigs import dcae, photo, put
@@ -193,9 +194,11 @@ def test_the_real_scan_gives_the_sparse_map_of_its_name(kitti, tmp_path):
 def test_no_picture_cloud_or_array_of_the_users_is_overwritten(path, tmp_path):
     put(tmp_path / "in/intrinsics.txt", "50 0 26 0 50 18 0 0 1")
     given, out = put(tmp_path / "in/a.npy", 10.1 * sparse()), tmp_path / "out"
-    command = ("predict", "--model", "fill", "--input", given, "--out", out, "--preview", "--ply")
+    flags = ("--preview", "--ply", "--depth-scale", 256)
+    command = ("predict", "--model", "fill", "--input", given, "--out", out, *flags)
     assert [dcae(*command).exit_code for _ in range(2)] == [0, 0] and (out / path).exists()
-    cloud = views.cloud_header(2) + bytes(30)
+    cloud = re.sub(rb"comment.*\n", b"", (out / "points/a.ply").read_bytes().partition(b"end_header")[0])
+    cloud = re.sub(rb"vertex \d+", b"vertex 2", cloud) + b"end_header\n" + bytes(30)  # With our very header
     theirs = put(out / path, {"jpg": photo(), "ply": cloud, "npy": sparse()}[path[-3:]]).read_bytes()
     with pytest.raises(UsageError, match=f"would overwrite.*{path}"):
         dcae(*command)

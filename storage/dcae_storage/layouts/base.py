@@ -95,7 +95,7 @@ class Layout:
     @classmethod
     def read_size(cls, role: Role, path: Location, content: bytes, like: Size | None) -> Size | None:
         """The size that a file has once it is read and prepared; None for a scan. Quick where it can be."""
-        if not any(cls._overrides(name) for name in ("read_depth", "read_image", "prepare")):
+        if not cls._overrides("read_depth", "read_image", "prepare"):
             if path.suffix.lower() in clouds.SUFFIXES:
                 return None
             if path.suffix.lower() != ".npy":
@@ -112,8 +112,10 @@ class Layout:
         return height, width
 
     @classmethod
-    def _overrides(cls, method: str) -> bool:
-        return any(method in vars(each) for each in cls.__mro__[: cls.__mro__.index(Layout)])
+    def _overrides(cls, *methods: str) -> bool:
+        return not all(
+            vars(each).keys().isdisjoint(methods) for each in cls.__mro__[: cls.__mro__.index(Layout)]
+        )
 
     @classmethod
     def read_depth(cls, path: Location, content: bytes) -> np.ndarray | Cloud:
