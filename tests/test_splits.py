@@ -107,8 +107,9 @@ def test_a_search_holds_out_both_cameras_of_the_users_training_frames(tmp_path):
 
 
 def test_a_map_beside_a_sparse_one_of_its_frame_is_no_input(tmp_path):
-    root = frames_at(tmp_path / "own", ["1/sparse", "1/depth", "2_lidar", "2_dense", "3"])
+    root = frames_at(tmp_path / "own", ["1/sparse", "1/depth", "2_lidar", "2_dense", "3", "4_mask"])
     assert set(split_of(root)) == {"1/sparse", "2_lidar", "3"}
+    assert "1/depth.png, 2_dense.png, 4_mask.png" in dcae("data", "check", root).stderr
 
 
 @given(st.sets(st.integers(0, 999), min_size=2, max_size=20), st.sampled_from(["seq", "2024-05-", "drive_"]))

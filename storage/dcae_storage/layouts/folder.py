@@ -70,8 +70,15 @@ class Folder(Layout):
         marked = {_frame_of(name) for name in kept if roles[name] == "sparse"}
         unclear = {name for name in kept if marked and not roles[name] and _frame_of(name) in marked}
         unclear = {name for name in unclear if not named[name][0].lower().endswith(clouds.SUFFIXES)}
-        if maps := [path for name in sorted(unclear) for path in named[name] if not self._is_image(path)]:
-            self.remarks.append(f"Left out: {first_few(maps)}. For ground truth, put gt in the name.")
+        frames = {_frame_of(name) for name in kept} if len(kept) < len(named) else set()
+        lone = {name for name in named.keys() - kept if _frame_of(name) not in frames}
+        if maps := [
+            path for name in sorted(unclear | lone) for path in named[name] if not self._is_image(path)
+        ]:
+            self.remarks.append(
+                f"By their names, these are no inputs, and no input's ground truth: {first_few(maps)}. "
+                "To use them, rename them; ground truth has its input's name and the word gt."
+            )
         inputs = []
         for name in sorted((name for name in kept if name not in unclear), key=natural):
             files = named[name]
