@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader, RandomSampler
 import plain
 from dcae_core.batch import Batch
 from dcae_core.config import RunConfig
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 
 
 def train_loop(given: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """The records that pass between data, methods and losses. Depth is in metres, and 0 means missing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -35,13 +35,24 @@ class _Tensors:
 
 
 @dataclass(frozen=True)
-class Neighbours(_Tensors):
-    """For each sample, a nearby frame of its drive."""
+class PhotometricView(_Tensors):
+    """For each sample, the part of a nearby frame that the photometric loss warps."""
 
-    image: Tensor  # uint8 (B, 3, h, w): a window on it
+    image: Tensor  # uint8 (B, 3, h, w)
     # float32 (B, 3, 4), from the sample's (u D, v D, D, 1) to that window. All 0 if there is no such frame.
     projection: Tensor
     failures: Tensor  # float32 (B,): the share of the sample's nearby frames to which no pose was found
+
+
+@dataclass(frozen=True)
+class OtherFrame(_Tensors):
+    """For each sample, another frame of its scene, with the same crop and the same augmentation."""
+
+    found: Tensor  # bool (B,). Where there is no such frame, or no pose to it, the sample itself stands here.
+    sparse_m: Tensor  # float32 (B, 1, H, W)
+    intrinsics: Tensor  # float32 (B, 4)
+    image: Tensor | None = None  # As the batch's
+    pose: Tensor | None = None  # float32 (B, 3, 4): [R | t] from the sample's camera to this one, as cropped
 
 
 @dataclass(frozen=True)
@@ -50,9 +61,13 @@ class Batch(_Tensors):
     target_m: Tensor  # float32 (B, 1, H, W): what the depth loss compares with
     image: Tensor | None  # uint8 (B, 1 or 3, H, W)
     intrinsics: Tensor  # float32 (B, 4): fx, fy, cx, cy of this crop; NaN where unknown
-    neighbours: Neighbours | None = None  # For a photometric loss
+    photometric: PhotometricView | None = None
     # float32 (): the share of the run's steps that came before this one
     progress: Tensor = field(default_factory=lambda: torch.zeros(()))
+    # Those that the method's `training_frames` names
+    previous: OtherFrame | None = None
+    next: OtherFrame | None = None
+    stereo: OtherFrame | None = None
 
     def mean_on_target(self, values: Tensor) -> Tensor:
         """The mean of (B, 1, H, W) over each sample's target points, then over samples.
@@ -67,6 +82,6 @@ class Batch(_Tensors):
 @dataclass(frozen=True)
 class Prediction:
     depth_m: Tensor  # float32 (B, 1, H, W)
-    latent: Tensor | None = None  # (B, C, h, w), for pictures
-    guided: Tensor | None = None  # (B, C, h, w): the features that the image guides in training
-    confidence: Tensor | None = None  # (B, 1, H, W), 0 to 1
+    confidence: Tensor | None = None  # (B, 1, H, W), from 0 to 1
+    # (B, C, h, w) each, for the method's losses. The report draws those whose name has no leading underscore.
+    maps: Mapping[str, Tensor] = field(default_factory=dict)

@@ -72,6 +72,24 @@ class Checkpoint:
             raise UsageError("The checkpoint's weights do not fit its config. Train it again.") from error
         return method.eval()
 
+    def weights_for(self, method: Method) -> dict[str, Tensor]:
+        """Those that another run of this method can start from. It may have a part more, or a part fewer."""
+        if method.config.name != self.config.method.name:
+            raise UsageError(
+                f"It holds {self.config.method.name}, so {method.config.name} cannot start from it."
+            )
+        needed = method.state_dict()
+        shared = {name: value for name, value in self.weights.items() if name in needed}
+        if unlike := [name for name in shared if shared[name].shape != needed[name].shape]:
+            theirs, ours = self.config.method.flat(), method.config.flat()
+            settings = ", ".join(
+                f"method.{key}={theirs[key]}" for key in theirs if ours.get(key) != theirs[key]
+            )
+            raise UsageError(
+                f"Its {unlike[0]} has another shape. It was trained with {settings or 'other code'}."
+            )
+        return shared
+
 
 def _checksum(tensors: dict[str, Tensor]) -> str:
     digest = hashlib.sha256()

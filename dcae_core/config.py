@@ -2,12 +2,13 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from dcae_core.errors import unknown
+from dcae_core.evaluation import EvaluationConfig
 from dcae_core.hardware import Precision
 from dcae_core.methods import method_class
-from dcae_core.methods.base import ImageKind, MethodConfig
+from dcae_core.methods.base import ImageKind, Method, MethodConfig
 from dcae_core.settings import Settings
 
 DepthNorm = Literal[1, 2, "1+2", "huber"]
@@ -68,17 +69,6 @@ class OptimizerConfig(Settings):
     """The share of the steps after which batch norms keep their statistics. Small crops need this."""
 
 
-class EvaluationConfig(Settings):
-    """What is changed for scoring alone. Runs that differ only in this share one trained model."""
-
-    kept_share: float = Field(1, gt=0, le=1)
-    """The share of the input's points to keep when scoring."""
-    scan_lines: Literal[64, 32, 16, 8] = 64
-    """How many of a 64-beam LiDAR's scan lines to keep when scoring."""
-    latent: Literal["own", "image"] = "own"
-    """`image` scores the trained decoder on the image, in place of the guided channels."""
-
-
 class Budget(Settings):
     steps: int = Field(ge=0, le=100_000_000)
     """The number of training steps."""
@@ -113,8 +103,10 @@ class RunConfig(Settings):
     data: DataConfig = DataConfig()
     loss: LossConfig = LossConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
-    evaluation: EvaluationConfig = EvaluationConfig()
+    evaluation: SerializeAsAny[EvaluationConfig] = EvaluationConfig()
     budget: Budget = BUDGETS["quick"]
+    init: str | None = Field(None, min_length=1)
+    """A checkpoint to start from, in place of random weights."""
     precision: Precision = "auto"
     """Of training. `auto` takes bf16 where all the hardware has it natively."""
     cuda_graphs: bool = False
@@ -132,16 +124,30 @@ class RunConfig(Settings):
             return method_class(method["name"]).Config.model_validate(method)
         return method
 
+    @field_validator("evaluation", mode="before")
+    @classmethod
+    def _as_its_methods(cls, evaluation: Any, info: ValidationInfo) -> Any:
+        """Another method's setting is dropped where it is `own`, which leaves any method as it is."""
+        values = evaluation.model_dump() if isinstance(evaluation, EvaluationConfig) else evaluation
+        if "method" not in info.data or not isinstance(values, dict):
+            return evaluation
+        kind = info.data["method"].Evaluation
+        return kind.model_validate({k: v for k, v in values.items() if k in kind.model_fields or v != "own"})
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         _ = self.scored_method
-        if self.data.target == "none" and not self.loss.photometric_weight:
+        if self.data.target == "none" and not (self.loss.photometric_weight or self.has_own_losses):
             raise ValueError("data.target=none leaves nothing to learn from; set loss.photometric_weight too")
-        if self.loss.photometric_weight and self.data.image != "own":
-            raise ValueError("a photometric loss needs data.image=own")
+        if (self.loss.photometric_weight or self.method.training_frames) and self.data.image != "own":
+            raise ValueError("a loss between frames needs data.image=own")
         if self.data.drawn_points and self.data.target != "truth":
             raise ValueError("data.drawn_points come from the ground truth, so they need data.target=truth")
         return self
+
+    @property
+    def has_own_losses(self) -> bool:
+        return method_class(self.method.name).losses is not Method.losses
 
     @property
     def supervision(self) -> str:
@@ -149,11 +155,8 @@ class RunConfig(Settings):
         points = "hidden points" if self.data.hidden_share else "input points"
         points = "merged sweeps" if self.data.merges else points
         target = {"points": [points], "truth": ["ground truth"], "none": []}[self.data.target]
-        return (
-            " + ".join(target + ["photometric"] * bool(self.loss.photometric_weight))
-            if self.trains
-            else "none"
-        )
+        further = {"photometric": self.loss.photometric_weight, "own losses": self.has_own_losses}
+        return " + ".join(target + [name for name in further if further[name]]) if self.trains else "none"
 
     @property
     def training_image(self) -> ImageKind | None:
@@ -161,7 +164,13 @@ class RunConfig(Settings):
 
     @property
     def needs_poses(self) -> bool:
-        return bool(self.loss.photometric_weight or self.data.merges)
+        return self.needs_motion or bool(self.method.needs_poses and self.method.training_frames)
+
+    @property
+    def needs_motion(self) -> bool:
+        """Whether it needs poses between frames of different moments."""
+        in_time = self.method.needs_poses and {"previous", "next"} & {*self.method.training_frames}
+        return bool(self.loss.photometric_weight or self.data.merges or in_time)
 
     @property
     def trains(self) -> bool:
@@ -171,7 +180,7 @@ class RunConfig(Settings):
     @property
     def borrows_model(self) -> bool:
         """Whether it only scores, in its own way, the model that `self.training()` trains."""
-        return self.trains and self.evaluation != EvaluationConfig()
+        return self.trains and self.evaluation != self.method.Evaluation()
 
     @property
     def trains_here(self) -> bool:
@@ -179,7 +188,7 @@ class RunConfig(Settings):
 
     @property
     def scored_method(self) -> MethodConfig:
-        return self.method.with_image_latent() if self.evaluation.latent == "image" else self.method
+        return self.method.scored_with(self.evaluation)
 
     @property
     def images(self) -> tuple[ImageKind | None, ImageKind | None]:
@@ -188,7 +197,7 @@ class RunConfig(Settings):
         return training if self.trains_here else None, self.scored_method.inference_image
 
     def training(self) -> Self:
-        return self.model_copy(update={"evaluation": EvaluationConfig()})
+        return self.model_copy(update={"evaluation": self.method.Evaluation()})
 
     def with_budget(self, name: str) -> Self:
         if name not in BUDGETS:
@@ -198,4 +207,6 @@ class RunConfig(Settings):
     def untrained(self) -> "RunConfig":
         """The same method and first weights, scored on the same frames."""
         budget = Budget(steps=0, validation_frames=self.budget.validation_frames)
-        return RunConfig(method=self.method, evaluation=self.evaluation, budget=budget, seed=self.seed)
+        return RunConfig(
+            method=self.method, evaluation=self.evaluation, budget=budget, init=self.init, seed=self.seed
+        )

@@ -7,6 +7,7 @@ import torch
 
 from dcae_core import methods
 from dcae_core.config import RunConfig
+from dcae_core.evaluation import EvaluationConfig
 from dcae_core.methods.base import MethodConfig
 
 
@@ -32,11 +33,12 @@ def idle_settings(config: RunConfig) -> dict[str, str]:
     mark(data.target == "none", "data.target is none", "loss.depth_norm")
     mark(not config.training_image, "training reads no image", "data.image", "data.colour_jitter")
     mark(
-        not method.reads_points and data.target == "truth" and not config.loss.photometric_weight,
+        not method.reads_points and data.target == "truth" and not config.has_own_losses,
         "the method reads no points",
         "data.hidden_share",
         "data.drawn_points",
     )
+    mark(config.init and method.imagenet_weights, "it starts from a checkpoint", "method.pretrained")
     mark(not config.budget.validations, "budget.validations is 0", "budget.curve_frames")
     mark(
         config.optimizer.freeze_norms_at < 1 and not _has_batch_norms(type(method), method.model_dump_json()),
@@ -44,11 +46,9 @@ def idle_settings(config: RunConfig) -> dict[str, str]:
         "optimizer.freeze_norms_at",
     )
     scored = config.scored_method
-    mark(
-        config.evaluation.latent == "image" and scored == method,
-        "the latent is the image",
-        "evaluation.latent",
-    )
+    for key in method.Evaluation.model_fields.keys() - EvaluationConfig.model_fields.keys():
+        changed = getattr(config.evaluation, key) != getattr(method.Evaluation(), key)
+        mark(changed and scored == method, "the method is trained that way already", f"evaluation.{key}")
     for key, reason in method.idle_settings.items():
         mark(key in scored.idle_settings, reason, f"method.{key}")
     return idle

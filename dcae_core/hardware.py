@@ -21,7 +21,7 @@ def device(*, gpu: bool) -> torch.device:
     return torch.device("cuda" if gpu else "cpu")
 
 
-def placed(module: Module, device: torch.device) -> Module:
+def to_device(module: Module, device: torch.device) -> Module:
     """On the device, with channels last: the layout that convolution kernels work in."""
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

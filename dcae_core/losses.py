@@ -10,7 +10,7 @@ from dcae_core.batch import Batch
 from dcae_core.config import DepthNorm, LossConfig
 from dcae_core.data.colours import LUMA
 from dcae_core.layers.warp import warp
-from dcae_core.methods.base import Method
+from dcae_core.methods.base import Method, predict
 
 _PHOTOMETRIC_STRIDES = (2, 4, 8, 16, 32)
 
@@ -59,25 +59,29 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The weighted terms to sum, and further values for the curve."""
         config, own = self.config, self.as_method_reads(batch)
-        prediction = self.method(own.sparse_m, own.image if self.method.config.inference_image else None)
+        prediction = predict(self.method, own.sparse_m, own.image, own.intrinsics)
         depth_m, watched = prediction.depth_m, {}
         terms = {"depth": batch.mean_on_target(depth_errors(depth_m, batch.target_m, config.depth_norm))}
         if config.smoothness_weight:
             terms["smoothness"] = config.smoothness_weight * smoothness_loss(depth_m)
-        if batch.neighbours is not None and batch.image is not None:
-            seen = batch.neighbours
+        if batch.photometric is not None and batch.image is not None:
+            seen = batch.photometric
             # Turning a crop leaves black corners.
             allowed = (batch.target_m == 0) & batch.image.any(1, keepdim=True)
             loss, share = photometric_loss(depth_m, batch.image, seen.image, seen.projection, allowed)
             terms["photometric"] = config.photometric_weight * loss
             watched = {"photometric/valid_share": share, "photometric/pose_failures": seen.failures.mean()}
-        return terms | self.method.extra_losses(prediction, own), watched
+        return self.method.losses(prediction, own, terms), watched
 
     def as_method_reads(self, batch: Batch) -> Batch:
         """A photometric loss has colours loaded, also for a method that takes grey."""
         if batch.image is None or batch.image.shape[1] == 1 or self.method.config.training_image != "grey":
             return batch
-        red, green, blue = (
-            weight * colour for weight, colour in zip(LUMA, batch.image.split(1, 1), strict=True)
-        )
-        return replace(batch, image=(red + green + blue).round().byte())
+        others = {kind: getattr(batch, kind) for kind in self.method.config.training_frames}
+        others = {kind: replace(other, image=_grey(other.image)) for kind, other in others.items()}
+        return replace(batch, image=_grey(batch.image), **others)
+
+
+def _grey(image: Tensor) -> Tensor:
+    red, green, blue = (weight * colour for weight, colour in zip(LUMA, image.split(1, 1), strict=True))
+    return (red + green + blue).round().byte()

@@ -1,14 +1,13 @@
 """Scores as the KITTI depth devkit computes them: for each frame, then the plain mean over frames."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 import cv2
 import numpy as np
 
-# The curve that tells how much of the image's contrast a learned mapping keeps.
-MAPPING_CONTRAST = "mapping/contrast"
 # The score of each band of true depth, which reaches from the first number up to the second.
 DISTANCE_BANDS_M = {
     "rmse_0_2m_mm": (0, 2),
@@ -54,6 +53,14 @@ class Scores:
     rmse_10_20m_mm: float | None = None
     rmse_20_40m_mm: float | None = None
     rmse_beyond_40m_mm: float | None = None
+    # Those of a confidence, and the user's own
+    further: dict[str, float] = field(default_factory=dict)
+
+    def get(self, name: str) -> float | None:
+        return getattr(self, name) if name in SCORE_NAMES else self.further.get(name)
+
+    def by_name(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in SCORE_NAMES} | self.further
 
     @property
     def collapsed(self) -> bool:
@@ -63,7 +70,19 @@ class Scores:
         return self.coverage < 0.5 or self.off_input_rel > max(0.15, 3 * self.on_input_rel)
 
 
-SCORE_NAMES = [field.name for field in fields(Scores)]
+SCORE_NAMES = [each.name for each in fields(Scores) if each.name != "further"]
+# The sparsification curve: the RMSE on the most confident pixels, by the share of them that is kept
+CONFIDENT_SCORES = {f"rmse_confident_{percent}_mm": percent / 100 for percent in range(90, 0, -10)}
+CONFIDENCE_NAMES = ["ause_mm", *CONFIDENT_SCORES]
+HIGHER_IS_BETTER = ("delta1", "delta2", "delta3", "coverage")
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A score by name. With a function, it is the user's own."""
+
+    name: str
+    function: Callable[..., float | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +133,12 @@ def near_edges(truth_m: np.ndarray, scored: np.ndarray | None = None) -> np.ndar
     return (farthest > _EDGE_RATIO * nearest) & (1 / nearest - 1 / farthest > _EDGE_PER_M)
 
 
-def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarray | None = None) -> Scores:
+def score_frame(
+    predicted_m: np.ndarray,
+    truth_m: np.ndarray,
+    sparse_m: np.ndarray | None = None,
+    confidence: np.ndarray | None = None,
+) -> Scores:
     """Score a finite (H, W) prediction on the pixels that have ground truth, of which there must be some."""
     if predicted_m.shape != truth_m.shape:
         raise ValueError(f"A prediction of shape {predicted_m.shape} for a truth of shape {truth_m.shape}")
@@ -163,20 +187,37 @@ def score_frame(predicted_m: np.ndarray, truth_m: np.ndarray, sparse_m: np.ndarr
         delta2=delta2,
         delta3=delta3,
         coverage=coverage,
+        further={} if confidence is None else sparsification(error_m, confidence.take(scored)),
         **optional,
     )
 
 
+def sparsification(error_m: np.ndarray, confidence: np.ndarray) -> dict[str, float]:
+    """How well a confidence ranks the absolute errors (N,).
+
+    `ause_mm` is the area between the curve and the best possible one, which drops the largest errors first.
+    """
+    counts = np.maximum(np.rint(len(error_m) * np.array([*CONFIDENT_SCORES.values()])), 1)
+    # Pixels of equal confidence count by their mean, so that their order decides nothing.
+    _, level, sizes = np.unique(-confidence, return_inverse=True, return_counts=True)
+    sums = np.interp(counts, np.r_[0, sizes.cumsum()], np.r_[0, np.bincount(level, error_m**2).cumsum()])
+    least = np.sort(error_m**2).cumsum()[counts.astype(int) - 1]
+    curve_mm, best_mm = (1000 * np.sqrt(each / counts) for each in (sums, least))
+    area_mm = float((curve_mm - best_mm).sum()) / (len(counts) + 1)
+    return dict(zip(CONFIDENCE_NAMES, [area_mm, *curve_mm.tolist()], strict=True))
+
+
 def mean_scores(frames: Sequence[Scores]) -> Scores:
     """The unweighted mean. Pooling the pixels would give another RMSE than the benchmark's."""
-    rows = [asdict(frame) for frame in frames]
-    means = {}
-    for name in SCORE_NAMES:
-        values = [row[name] for row in rows if row[name] is not None]
+    rows = [frame.by_name() for frame in frames]
+    means: dict[str, Any] = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [value for row in rows if (value := row.get(name)) is not None]
         # A frame may lack the pixels of a region, but a log score without its worst frames would lie.
-        if len(values) == len(rows) or (values and "log" not in name):
+        if len(values) == len(rows) or (values and name not in ("log_rmse", "log_mae", "silog")):
             means[name] = math.fsum(values) / len(values)
-    return Scores(**means)
+    further = {name: means.pop(name) for name in list(means) if name not in SCORE_NAMES}
+    return Scores(**means, further=further)
 
 
 def _rms(values: np.ndarray) -> float:

@@ -1,9 +1,10 @@
 """The one training loop, for every method, with one worker or several."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,21 +20,28 @@ from dcae_core.data.source import FrameSource
 from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.losses import Objective
 from dcae_core.methods.base import Method
-from dcae_core.metrics import CurvePoint, mean_scores
+from dcae_core.metrics import CurvePoint, Metric, mean_scores
 from dcae_core.replay import CudaGraphStep
 from dcae_core.workers import Workers
 
 
-def initial_method(config: RunConfig, device: torch.device, pretrained: Path | None = None) -> Method:
-    """The method before training. One seed gives one set of weights, on any device.
+@dataclass(frozen=True)
+class Start:
+    """The stored weights that a config names, where a worker has its own way to them."""
 
-    `pretrained` is a copy of the ImageNet weights that the config names, for a worker without them.
-    """
+    pretrained: Path | None = None
+    init: Checkpoint | None = None
+
+
+def initial_method(config: RunConfig, device: torch.device, start: Start | None = None) -> Method:
+    """The method before training. One seed gives one set of weights, on any device."""
     torch.manual_seed(config.seed)
-    method = methods.build(config.method)
-    if name := config.method.imagenet_weights:
-        method.load_imagenet(imagenet.read(pretrained or imagenet.locate(name)))
-    return hardware.placed(method, device)
+    method, start = methods.build(config.method), start or Start()
+    if start.init:
+        method.load_state_dict(start.init.weights_for(method), strict=False)
+    elif name := config.method.imagenet_weights:
+        method.load_imagenet(imagenet.read(start.pretrained or imagenet.locate(name)))
+    return hardware.to_device(method, device)
 
 
 class Trainer:
@@ -50,10 +58,11 @@ class Trainer:
         validation: FrameSource,
         workers: Workers,
         loaders: int = 0,
-        pretrained: Path | None = None,
+        start: Start | None = None,
+        metrics: Sequence[Metric] = (),
     ) -> None:
         self.config, self.workers = config, workers
-        self.method = initial_method(config, workers.device, pretrained)
+        self.method = initial_method(config, workers.device, start)
         self.step = 0
         self.curve: list[CurvePoint] = []
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
@@ -61,11 +70,12 @@ class Trainer:
         self._frozen = False
         self._replayed: CudaGraphStep | None = None
         self._train, self._validation, self._loaders = train, validation, loaders
+        self._metrics = metrics
         self._objective = Objective(self.method, config.loss)
         self._synchronised = workers.synchronised(self._objective)
         self._norms = [layer for layer in self.method.modules() if isinstance(layer, nn.BatchNorm2d)]
         self._optimizer = torch.optim.Adam(
-            self.method.parameters(), weight_decay=config.optimizer.weight_decay, fused=True
+            _groups(self.method), weight_decay=config.optimizer.weight_decay, fused=True
         )
 
     def run(self, until: int | None = None) -> Iterator[int]:
@@ -99,7 +109,7 @@ class Trainer:
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.method.load_state_dict(checkpoint.weights)
-        parameters = list(self.method.parameters())
+        parameters = [each for group in self._optimizer.param_groups for each in group["params"]]
         state: dict[int, dict[str, Tensor]] = {}
         for key, value in checkpoint.optimizer.items():
             _, index, name = key.split(".")
@@ -123,7 +133,8 @@ class Trainer:
         settings, steps = self.config.optimizer, self.config.budget.steps
         warm_up = (self.step + 1) / max(settings.warm_up * steps, 1)
         decay = (1 + math.cos(math.pi * self.step / steps)) / 2
-        self._optimizer.param_groups[0]["lr"] = settings.learning_rate * min(warm_up, decay)
+        for group in self._optimizer.param_groups:
+            group["lr"] = settings.learning_rate * min(warm_up, decay) * group["rate_factor"]
         # For methods that draw random numbers, such as dropout.
         torch.manual_seed(
             np.random.default_rng([self.config.seed, self.step, self.workers.rank]).integers(2**62)
@@ -164,11 +175,27 @@ class Trainer:
         total = len(self._validation)
         count = min(total, self.config.budget.curve_frames)
         frames = evaluate(
-            self.method, self._validation, self.workers, (n * total // count for n in range(count))
+            self.method,
+            self._validation,
+            self.workers,
+            (n * total // count for n in range(count)),
+            self._metrics,
         )
         scores = mean_scores([frame.scores for frame in frames])
-        self.curve.append(CurvePoint(self.step, "curve/rmse_mm", scores.rmse_mm))
-        self.curve.append(CurvePoint(self.step, "curve/mae_mm", scores.mae_mm))
+        for name in dict.fromkeys(["rmse_mm", "mae_mm", *(metric.name for metric in self._metrics)]):
+            if (value := scores.get(name)) is not None:
+                self.curve.append(CurvePoint(self.step, f"curve/{name}", value))
         with torch.no_grad():
             diagnostics = self.method.diagnostics(self._objective.as_method_reads(batch))
         self.curve += [CurvePoint(self.step, *named) for named in diagnostics.items()]
+
+
+def _groups(method: Method) -> list[dict[str, Any]]:
+    """For the optimiser: the method's own groups, and before them one for all other parameters."""
+    groups: list[dict[str, Any]] = []
+    for group in method.parameter_groups():
+        decay = {} if group.weight_decay is None else {"weight_decay": group.weight_decay}
+        groups.append({"params": list(group.parameters), "rate_factor": group.rate_factor, **decay})
+    grouped = {parameter for group in groups for parameter in group["params"]}
+    rest = [parameter for parameter in method.parameters() if parameter not in grouped]
+    return [{"params": rest, "rate_factor": 1}, *groups]

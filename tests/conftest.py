@@ -24,6 +24,7 @@ def private_environment(tmp_path_factory):
     """Tests touch neither the user's cache, nor their cluster, nor their MLflow server."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DCAE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("kept")))
         patch.setenv("RAY_ADDRESS", "local")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")

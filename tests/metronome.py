@@ -39,7 +39,7 @@ class Metronome(Method):
 
     def forward(self, sparse_m, image=None):
         log = Path(self.config.log)
-        if self.training and self.config.log:
+        if self.training and self.config.log and __name__ != "__main__":  # The driver tries a step too.
             self.step += 1
             time.sleep(self.config.pause_s)
             if os.environ.get("RANK", "0") == "0":

@@ -7,14 +7,14 @@ from typer.testing import CliRunner
 from dcae_core import presets
 from dcae_core.workers import Workers
 from dcae_platform.cli import app
-from dcae_platform.job import attempt
-from dcae_platform.job_maker import JobMaker
 from dcae_platform.placement import Request
-from dcae_platform.preparation import prepare
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
+from dcae_platform.run.job_maker import JobMaker
+from dcae_platform.run.preparation import prepare
+from dcae_platform.run.trial_store import Options
 from dcae_platform.study import Ablation
-from dcae_platform.trial_store import Options
-from dcae_platform.work import run_trial
+from dcae_platform.worker.job import attempt
+from dcae_platform.worker.work import run_trial
 from support import CPU
 
 BASE = presets.dcae().changed({"method.width": 4})
@@ -47,8 +47,11 @@ def jobs_of(study):
 
 def trained(study):
     """With all its trials done, so that a command which runs it starts no Ray."""
+    for row in study.outside:
+        row.score()
     for job in jobs_of(study):
-        assert execute(job).state != "failed"
+        study.store.record(job.folder.path.name, outcome := execute(job))
+        assert outcome.state != "failed"
     return study
 
 

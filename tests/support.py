@@ -107,3 +107,12 @@ def small(name):
 
 # One name for each method, since a small network is its full one with fewer channels and layers
 METHODS = [name for name in presets.names() if not name.endswith("-small")]
+
+
+def nconv_weights():
+    shapes = [(2, 1, 5, 5), *[(2, 2, 5, 5)] * 2, *[(2, 4, 3, 3)] * 3, (1, 2, 1, 1)]
+    return {
+        f"module.nconv{at}.{part}": torch.ones(shape) if part == "weight" else torch.zeros(shape[0])
+        for at, shape in enumerate(shapes, 1)
+        for part in ("weight", "bias")
+    }

@@ -26,7 +26,9 @@ def test_the_auto_encoder_is_two_like_u_nets_of_the_papers_size():
 def test_depth_comes_from_the_latent_alone(name):
     method, batch = initial_method(presets.named(name), CPU), batch_of()
     prediction = method(batch.sparse_m, batch.image)
-    assert torch.equal(method.decode(prediction.latent, batch.sparse_m.shape[2:])[0], prediction.depth_m)
+    assert torch.equal(
+        method.decode(prediction.maps["latent"], batch.sparse_m.shape[2:])[0], prediction.depth_m
+    )
     assert torch.equal(method(batch.sparse_m).depth_m, prediction.depth_m)
 
 
@@ -64,7 +66,7 @@ def test_latent_shapes_and_guidance_sources(stem, source, channels, stride, fine
         paper(stem=stem, width=8, stride=finest, **changes),
         batch_of(37, 53, colours=1 + 2 * (source == "rgb")),
     )
-    assert method(batch.sparse_m).latent.shape == (2, channels, -(-37 // stride), -(-53 // stride))
+    assert method(batch.sparse_m).maps["latent"].shape == (2, channels, -(-37 // stride), -(-53 // stride))
     sum(Objective(method, LossConfig())(batch)[0].values()).backward()
     assert all(parameter.grad is not None for parameter in method.parameters())  # DDP would hang otherwise.
 
@@ -102,9 +104,11 @@ def test_an_image_latent_has_no_guidance_loss_and_ignores_the_lidar():
     config = presets.dcae_paper().changed({"evaluation.latent": "image"})
     replaced = Checkpoint(config.training(), trained.state_dict(), {}, {}).method(config.scored_method)
     prediction = replaced(batch.sparse_m, batch.image)
-    assert trained.guidance(prediction.latent, batch.image) == 0
+    assert trained.guidance(prediction.maps["latent"], batch.image) == 0
     assert torch.equal(replaced(0 * batch.sparse_m, batch.image).depth_m, prediction.depth_m)
-    assert torch.allclose(trained.decode(prediction.latent, (48, 64))[0], prediction.depth_m, rtol=1e-3)
+    assert torch.allclose(
+        trained.decode(prediction.maps["latent"], (48, 64))[0], prediction.depth_m, rtol=1e-3
+    )
 
 
 def test_a_constant_mapping_keeps_no_contrast():

@@ -14,7 +14,7 @@ from pyarrow import fs
 
 from cluster import Cluster, can_isolate
 from dcae_platform.dataframes import load_trials
-from dcae_platform.runner import run_study
+from dcae_platform.run.runner import run_study
 from dcae_platform.tracking import store
 from dcae_storage import atomic, index, locks
 from dcae_storage.bucket import location

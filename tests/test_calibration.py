@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from dcae_core import presets
-from dcae_platform.data import Data
-from dcae_platform.serving.inputs import read_frame
+from dcae_platform.data.dataset import Data
+from dcae_platform.inference.inputs import read_frame
 from dcae_storage.errors import DataError
 from dcae_storage.layouts import read_calibration, read_trajectory
 from rigs import (

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pypcd4 import Encoding, PointCloud
 
-from dcae_platform.serving.inputs import read_frame
+from dcae_platform.inference.inputs import read_frame
 from dcae_storage import codec
 from dcae_storage.cameras import Intrinsics, Lens, View
 from dcae_storage.errors import DataError

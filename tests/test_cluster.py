@@ -22,9 +22,10 @@ import ray
 from dcae_core import presets
 from dcae_platform.engines.cluster import connected
 from dcae_platform.engines.tune import run_on_tune
-from dcae_platform.job import Job, JobList
-from dcae_platform.placement import Request, place
-from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_platform.worker.job import Job, JobList
+from dcae_platform.placement import Request
+from dcae_platform.placement import place
+from dcae_platform.records.trial import TrialFolder, TrialResult
 
 def work(job, placement):
     # Ends only once all four run at the same time.
@@ -76,7 +77,7 @@ def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(clust
 def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, streets, tmp_path):
     mine = tmp_path / "my work"
     mine.mkdir()
-    method, sweep = examples("own-method.md")
+    method, sweep, _ = examples("own-method.md")
     (mine / "blend.py").write_text(method)
     # The file is gone before any job starts, so what the workers run can only have come with the job.
     vanish = (

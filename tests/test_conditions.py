@@ -9,10 +9,10 @@ from dcae_core import presets
 from dcae_core.effective import effective
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.cost import is_long
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_platform.report.summary import summarise
 from dcae_platform.report.table import tables
+from dcae_platform.worker.cost import is_long
 from studies import BASE, planned, tabled
 from support import CPU, SWEEP, small
 

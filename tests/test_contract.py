@@ -9,14 +9,14 @@ import torch
 from PIL import Image
 
 from dcae_core import presets
-from dcae_core.batch import Neighbours
+from dcae_core.batch import PhotometricView
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.evaluator import score
 from dcae_core.losses import Objective
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from support import CPU, METHODS, batch_of, files_of, small
 
 NAMES = METHODS
@@ -28,7 +28,8 @@ def batch_for(config, *size, **options):
     if not config.loss.photometric_weight:
         return batch
     return replace(
-        batch, neighbours=Neighbours(batch.image.flip(3), torch.eye(3, 4).expand(2, 3, 4), torch.zeros(2))
+        batch,
+        photometric=PhotometricView(batch.image.flip(3), torch.eye(3, 4).expand(2, 3, 4), torch.zeros(2)),
     )
 
 

@@ -12,7 +12,7 @@ from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.serving.export import to_onnx
+from dcae_platform.inference.export import to_onnx
 from support import CPU, METHODS, batch_of, small
 
 LEARNED = [(name, {}) for name in METHODS if presets.named(name).method.learned]

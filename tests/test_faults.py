@@ -15,12 +15,12 @@ import pytest
 from cluster import UNSHARE, can_isolate
 from dcae_core import presets
 from dcae_core.metrics import CurvePoint
-from dcae_platform.monitor import Monitor
 from dcae_platform.placement import Request
-from dcae_platform.preparation import prepare
+from dcae_platform.records.trial import TrialResult
+from dcae_platform.run.monitor import Monitor
+from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_platform.tracking.runs import Tracker
-from dcae_platform.trial import TrialResult
 from faults import METRONOME, command_of, logged, most_lost
 from studies import planned
 from support import answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for

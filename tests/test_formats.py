@@ -8,13 +8,13 @@ import pytest
 
 from dcae_core.errors import UsageError
 from dcae_core.metrics import mean_scores
-from dcae_platform.config_file import read_config
 from dcae_platform.dataframes import load_trials
+from dcae_platform.inference.score_model import score_model
 from dcae_platform.model import load
 from dcae_platform.report.files import write_reports
-from dcae_platform.rerun import data_for_rerun
-from dcae_platform.results import StudyResults
-from dcae_platform.scoring.model import score_model
+from dcae_platform.results.table import StudyResults
+from dcae_platform.run.config_file import read_config
+from dcae_platform.run.rerun import data_for_rerun
 from dcae_platform.tracking import store
 from dcae_storage.index import open_data
 from studies import dcae, planned, to_train

@@ -10,7 +10,7 @@ from dcae_core.data.source import ALL
 from dcae_core.evaluator import complete
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from support import CPU, METHODS, small
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="No GPU")

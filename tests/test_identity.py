@@ -12,6 +12,7 @@ from dcae_platform import identity
 from dcae_platform.logic.reach import module_of, reach
 from dcae_platform.report.overview import write_overview
 from dcae_platform.report.summary import summarise
+from dcae_storage.layouts import Kitti
 from studies import BASE, execute, jobs_of, planned, tabled, to_train, trained
 from support import CHECKOUT, run, small
 
@@ -49,6 +50,8 @@ def finished(streets, tmp_path_factory):
         ("dcae_core/trainer.py", "until: int)", "until: float)"),
         ("dcae_core/config.py", "steps=80,", "steps=90,"),
         ("dcae_storage/planes.py", "Every node must see the data.", "Mount it everywhere."),
+        ("dcae_storage/layouts/nyu.py", "= True, False, False", "= True, True, False"),
+        ("dcae_storage/plausibility.py", "np.", "numpy."),
         ("dcae_core/methods/__init__.py", '"nearest": Nearest,', '"nearest": Nearest, "new": Nearest,'),
     ],
 )
@@ -64,10 +67,13 @@ def test_a_comment_a_message_or_another_method_retrains_nothing(finished, street
         (TRAINER, "dcae_core.trainer.Trainer.take_step changed"),
         (OWN_METHOD, "dcae_core.methods.autoencoder._CORRECTION changed"),
         (
-            ("dcae_platform/work.py", "train = data.training(", "train = data.validation("),
-            "dcae_platform.work._run changed",
+            ("dcae_platform/worker/work.py", "data.training(config", "data.validation(config"),
+            "dcae_platform.worker.work._run changed",
         ),
-        (("dcae_platform/data.py", "among=~self._held_out", "among=None"), "Data.training changed"),
+        (
+            ("dcae_platform/data/dataset.py", "among=~self._held_out", "among=None"),
+            "Data._training_frames changed",
+        ),
     ],
 )
 def test_an_edit_to_what_it_runs_retrains_and_says_why(finished, streets, edit, change, named):
@@ -81,10 +87,13 @@ def test_the_id_is_read_from_the_files_on_disk(tmp_path):
     core = shutil.copytree(CHECKOUT / "dcae_core", tmp_path / "dcae_core")
     (core / "layers/unet.py").write_text((core / "layers/unet.py").read_text().replace("0.1", "0.2"))
     program = (
-        "from dcae_platform.identity import code; print(code('autoencoder').digest, code('nconv').digest)"
+        "from dcae_platform.identity import code; from dcae_storage.layouts import Kitti; "
+        "print(code(Kitti, 'autoencoder').digest, code(Kitti, 'nconv').digest)"
     )
     edited, other = run(sys.executable, "-c", program, cwd=tmp_path).stdout.split()
-    assert edited != identity.code("autoencoder").digest and other == identity.code("nconv").digest
+    assert (
+        edited != identity.code(Kitti, "autoencoder").digest and other == identity.code(Kitti, "nconv").digest
+    )
 
 
 def test_accepted_trials_stay_accepted_and_are_marked(finished, streets, edit, tmp_path):
@@ -130,9 +139,9 @@ def test_all_that_a_trial_executes_is_hashed_or_listed_as_no_logic(config, stree
         for folder in identity.PACKAGE_FOLDERS
         if code.co_filename.startswith(folder)
     }
-    hashed = set().union(*(identity.code(job.config().method.name).parts for job in jobs))
-    # What only the listed code calls: for the records' own format, and for this hash itself
-    listed = (*identity.NOT_LOGIC, "dcae_platform.records", "dcae_platform.logic")
+    hashed = set().union(*(identity.code(job.layout_class(), job.config().method.name).parts for job in jobs))
+    # What only the listed code calls: for this hash itself
+    listed = (*identity.NOT_LOGIC, "dcae_platform.logic")
     missed = {name for name in names if name.partition(".<")[0] not in hashed and not name.startswith(listed)}
     assert len(names) > 100 and missed == set()
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from dcae_core import presets
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_storage import codec
 from dcae_storage.checks import examine
 from dcae_storage.errors import DataError

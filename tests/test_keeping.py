@@ -11,15 +11,15 @@ from dcae_core import presets
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_platform.dataframes import load_trials
-from dcae_platform.job import record_failure
-from dcae_platform.output import study_lock
 from dcae_platform.placement import Request
-from dcae_platform.preparation import prepare
 from dcae_platform.report.overview import write_overview
-from dcae_platform.runner import run_study
+from dcae_platform.results.output import study_lock
+from dcae_platform.run.preparation import prepare
+from dcae_platform.run.runner import run_study
 from dcae_platform.study import Ablation
 from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
+from dcae_platform.worker.job import record_failure
 from dcae_storage import locks
 from studies import dcae, execute, jobs_of, planned, tabled, to_train, trained
 from support import mlflow_runs, rows_of

@@ -11,8 +11,8 @@ import pytest
 from dcae_core import presets
 from dcae_core.data.source import ALL
 from dcae_platform import plugins
-from dcae_platform.data import Data
-from dcae_platform.serving.inputs import read_frame
+from dcae_platform.data.dataset import Data
+from dcae_platform.inference.inputs import read_frame
 from dcae_storage import layouts
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
@@ -33,7 +33,8 @@ from rigs import (
     scores,
     thinned,
 )
-from support import examples
+from studies import planned
+from support import examples, rows_of, run
 
 pytestmark = pytest.mark.usefixtures(own_folders.__name__)
 MOVING = presets.s2d_self_small().with_budget("smoke")
@@ -288,3 +289,31 @@ def test_a_layout_that_derives_from_the_folder_needs_only_what_differs(tmp_path,
     monkeypatch.setitem(layouts.LAYOUTS, Millimetres.name, Millimetres)
     assert np.array_equal(read_frame(put(tmp_path / "own/sparse/a.png", thinned(), 1000)).sparse_m, thinned())
     assert open_data(tmp_path / "own").depth_scale == 1000
+
+
+def test_a_layout_of_ones_own_travels_to_the_workers(plugin, rig, tmp_path):
+    def pending():
+        plugins.load(plugin)
+        return len(
+            planned(rig, tmp_path / "out", {"only": {}}, {"budget.batch_size": 1}, name="train").pending()
+        )
+
+    flags = "--budget", "smoke", "--set", "method.width=4", "--set", "budget.batch_size=1"
+    run("dcae", "train", "--plugin", plugin, "--data", rig, "--out", tmp_path / "out", *flags)
+    [row] = rows_of(tmp_path / "out", "train")
+    assert row["data"] == "Our rig" and "rig.py" in json.loads(row["provenance"])["plugin"]
+    before = pending()
+    plugin.write_text(plugin.read_text().replace("/ 100)", "/ 101)"))
+    assert pending() > before
+
+
+def test_new_poses_retrain_only_what_uses_them(plugin, rig, tmp_path):
+    def ids():
+        study = planned(rig, tmp_path / "out", {"single": {}, "merged": {"data.sweeps": 2}})
+        return [cell.trial_id for cell in study.plan.trials]
+
+    plugins.load(plugin)
+    single, merged = ids()
+    for day in ("monday", "tuesday"):
+        put(rig / f"{day}/track.txt", "\n".join(line(ahead(2 * n)) for n in range(3)))
+    assert single in (after := ids()) and merged not in after

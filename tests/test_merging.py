@@ -17,7 +17,7 @@ from dcae_core.data.source import ALL, Motion
 from dcae_core.layers.candidates import DIRECTED_FILLS, ROUND_FILLS, candidates
 from dcae_core.layers.stems import to_depth_m
 from dcae_core.trainer import initial_method
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
 from support import CPU, batch_of, files_of

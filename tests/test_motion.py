@@ -19,7 +19,7 @@ from dcae_core.layers.fill import pyramid_fill
 from dcae_core.losses import photometric_loss
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_storage import codec
 from dcae_storage.clips import Clip
 from dcae_storage.errors import DataError
@@ -88,7 +88,7 @@ def test_poses_agree_with_the_odometry_of_a_real_drive(kitti):
 def test_true_depth_has_a_lower_photometric_loss_than_scaled_depth(kitti, changes):
     config = CONFIG.changed({"data.target": "truth", "budget.batch_size": 8} | changes)
     batch = TrainingBatches(Data.open(kitti).training(config, build_cache=False), config, range(8))[0]
-    seen, depth_m = batch.neighbours, pyramid_fill(batch.target_m)
+    seen, depth_m = batch.photometric, pyramid_fill(batch.target_m)
     (near, _), (true, share), (far, _) = (
         photometric_loss(scale * depth_m, batch.image, seen.image, seen.projection, batch.target_m > 0)
         for scale in (0.7, 1, 1.4)

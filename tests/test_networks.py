@@ -13,7 +13,7 @@ from dcae_core.errors import UsageError
 from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import initial_method
 from dcae_platform.placement import Request
-from dcae_platform.preparation import prepare
+from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
 from support import CPU, batch_of
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from dcae_core import presets
 from dcae_core.data.source import ALL
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_storage import codec
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames

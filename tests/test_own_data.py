@@ -13,8 +13,8 @@ from dcae_core import presets
 from dcae_core.data.source import ALL
 from dcae_core.errors import UsageError
 from dcae_platform import model
-from dcae_platform.data import Data
-from dcae_platform.scoring.model import score_model
+from dcae_platform.data.dataset import Data
+from dcae_platform.inference.score_model import score_model
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
 from rigs import calibrate, scan_of

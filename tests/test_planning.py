@@ -10,9 +10,9 @@ import pytest
 from dcae_core import presets
 from dcae_core.errors import UsageError
 from dcae_platform.cli.shared import parse_changes
-from dcae_platform.output import resolve_out
 from dcae_platform.placement import Node, Request, place
-from dcae_platform.preparation import prepare
+from dcae_platform.results.output import resolve_out
+from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_storage import codec
 from support import SWEEP, files_of, refusal, run

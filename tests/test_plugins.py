@@ -8,9 +8,10 @@ from dcae_core import methods
 from dcae_core.errors import UsageError
 from dcae_platform import identity, plugins
 from dcae_platform.study import Ablation
+from dcae_storage.layouts import Folder
 from support import examples
 
-METHOD, SWEEP = examples("own-method.md")
+METHOD, SWEEP, _ = examples("own-method.md")
 UNGUARDED = SWEEP.replace("from blend import BlendConfig", "").replace('__name__ == "__main__"', "True")
 
 
@@ -24,7 +25,7 @@ def loaded(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(source)
         plugins.load(tmp_path / next(iter(files)))
-        return plugins.of_method("blend"), identity.code("blend").digest
+        return plugins.of_method("blend"), identity.code(Folder, "blend").digest
 
     yield load
     methods.METHODS.pop("blend", None)

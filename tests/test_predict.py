@@ -16,7 +16,7 @@ from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
 from dcae_core.trainer import initial_method
 from dcae_platform import model
-from dcae_platform.serving import submission
+from dcae_platform.inference import submission
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
 from rigs import dcae, photo, put

@@ -11,26 +11,17 @@ from PIL import Image
 
 from dcae_core.errors import UsageError
 from dcae_core.metrics import mean_scores
+from dcae_platform.inference.score_model import score_model
 from dcae_platform.model import load
-from dcae_platform.scoring.model import score_model
 from studies import dcae
-from support import SAMPLE
+from support import SAMPLE, nconv_weights
 
 PUBLISHED = SAMPLE.parents[1] / "checkpoints"
-NCONV_SHAPES = [(2, 1, 5, 5), *[(2, 2, 5, 5)] * 2, *[(2, 4, 3, 3)] * 3, (1, 2, 1, 1)]
 
 
 def imported(file, *flags):
     dcae("import", file, "--out", file.with_suffix(".safetensors"), *flags)
     return load(file.with_suffix(".safetensors"))
-
-
-def nconv_weights():
-    return {
-        f"module.nconv{at}.{part}": torch.ones(shape) if part == "weight" else torch.zeros(shape[0])
-        for at, shape in enumerate(NCONV_SHAPES, 1)
-        for part in ("weight", "bias")
-    }
 
 
 @pytest.mark.parametrize("name", ["s2d-gd", "s2d-d", "s2d-rgbd-18", "nlspn", "nlspn-legacy"])

@@ -8,12 +8,15 @@ from PIL import Image
 
 from dcae_core import presets
 from dcae_core.data.source import ALL
+from dcae_core.evaluator import complete
+from dcae_core.trainer import initial_method
 from dcae_platform import model
-from dcae_platform.data import Data
-from dcae_platform.serving.inputs import read_frame
+from dcae_platform.data.dataset import Data
+from dcae_platform.inference.inputs import read_frame
 from dcae_storage import codec
 from dcae_storage.errors import DataError
 from rigs import dcae, dense, faults, own_folders, photo, put, scores, thinned
+from support import CPU, small
 
 pytestmark = pytest.mark.usefixtures(own_folders.__name__)
 
@@ -136,3 +139,10 @@ def test_ip_basic_invents_no_far_depth_around_the_holes_of_a_room():
     sparse_m[[20, 100, 190], [30, 150, 280]] = 2, 3, 4
     depth_m = model.load("ip-basic")(sparse_m)
     assert (depth_m == 0).any() and 1.999 < depth_m[depth_m > 0].min() < depth_m.max() < 4.001
+
+
+@pytest.mark.parametrize("name", ["dcae", "dcae-plus"])
+@pytest.mark.parametrize("factor", [0.002, 20])
+def test_a_network_on_fills_follows_its_input_from_1_cm_to_800_m(name, factor):
+    depth_m = complete(initial_method(small(name), CPU), factor * thinned(), None, CPU).depth_m[0, 0].numpy()
+    assert np.quantile(np.abs(depth_m / (factor * dense()) - 1), 0.9) < 0.25

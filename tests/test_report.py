@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from dcae_core.metrics import CurvePoint, FrameScores, score_frame
-from dcae_platform.data_label import DataLabel
+from dcae_platform.data.label import DataLabel
 from dcae_platform.dataframes import load_summary, load_trials
 from dcae_platform.plan import Cell, Plan, Published
+from dcae_platform.records.trial import TrialResult
 from dcae_platform.report.files import write_reports
 from dcae_platform.report.summary import factor_effects, summarise
 from dcae_platform.report.terminal import print_tables
-from dcae_platform.results import StudyResults
-from dcae_platform.trial import TrialResult
+from dcae_platform.results.table import StudyResults
 from support import run
 
 TRUTH = np.full((4, 4), 20.0)
@@ -83,7 +83,7 @@ def test_differences_pair_by_seed_and_lost_trials_are_counted(results):
     assert (odd.comparison.change.mean, odd.comparison.pairs, copy.comparison.verdict) == (500, 2, "worse")
     assert [row.flags for row in (base, odd, copy)] == [
         "",
-        "1 diverged, 1 with a constant mapping",
+        "1 diverged, 1 with constant mapping",
         "3 collapsed to the identity",
     ]
 
@@ -93,7 +93,7 @@ def test_a_factors_effect_is_averaged_over_the_variants(tmp_path):
     results = study_of(
         tmp_path, {key: [complete(TRUTH + e + seed) for seed in range(2)] for key, e in errors_m.items()}
     )
-    [effect] = factor_effects(summarise(results))
+    [effect] = factor_effects(summarise(results), results.plan.objective)
     assert (effect.level, effect.first_level, effect.comparison.change.mean) == (4, 8, 2000)
 
 

@@ -16,22 +16,22 @@ from dcae_core.errors import UsageError
 from dcae_core.evaluator import evaluate
 from dcae_core.workers import Workers
 from dcae_platform import identity
-from dcae_platform.config_file import read_config, write_config
-from dcae_platform.data import Data
-from dcae_platform.job import record_failure
-from dcae_platform.job_maker import JobMaker
+from dcae_platform.data.dataset import Data
 from dcae_platform.logic.reach import Logic
 from dcae_platform.model import load
-from dcae_platform.monitor import Monitor
 from dcae_platform.placement import Request
 from dcae_platform.report.html import report_page
 from dcae_platform.report.summary import summarise
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
+from dcae_platform.run.config_file import read_config, write_config
+from dcae_platform.run.job_maker import JobMaker
+from dcae_platform.run.monitor import Monitor
+from dcae_platform.run.trial_store import Options
 from dcae_platform.search import Branch, Choice, Range, Search
 from dcae_platform.search.driver import Driver
 from dcae_platform.search.history import opened, storage_url
 from dcae_platform.search.runner import prepare_search
-from dcae_platform.trial_store import Options
+from dcae_platform.worker.job import record_failure
 from studies import dcae, execute, tabled
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from dcae_core import presets
 from dcae_core.errors import UsageError
 from dcae_platform import model
-from dcae_platform.data import Data
-from dcae_platform.scoring.model import score_model
+from dcae_platform.data.dataset import Data
+from dcae_platform.inference.score_model import score_model
 from dcae_storage import codec, names
 from dcae_storage.errors import DataError
 from dcae_storage.index import open_data

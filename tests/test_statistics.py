@@ -45,9 +45,9 @@ def test_a_planted_effect_is_found(seeds, effect):
     assert np.mean([verdicts(study)[:2] == ["better", "worse"] for study in errors]) > 0.9
 
 
-def test_one_seed_gives_no_verdict_and_twins_no_test():
+def test_one_seed_gives_no_verdict_and_twins_no_difference():
     assert verdicts(np.array([[9.0], [1.0]])) == ["no verdict"]
-    assert verdicts(np.array([[9.0, 7, 8], [9, 7, 8]])) == ["same model"]
+    assert verdicts(np.array([[9.0, 7, 8], [9, 7, 8]])) == ["no detectable difference"]
 
 
 def test_a_variant_cannot_win_on_the_seeds_that_it_survived():

@@ -17,7 +17,7 @@ from dcae_core.errors import UsageError
 from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_platform.study import Ablation
 from dcae_storage.errors import DataError
 from support import CPU, SWEEP, files_of, rows_of, run, small

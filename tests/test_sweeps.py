@@ -8,7 +8,7 @@ import torch
 
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_platform.study import Ablation
 from support import SWEEP, mlflow_runs, rows_of, run
 

@@ -10,7 +10,7 @@ from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.metrics import mean_scores
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from support import files_of, small
 
 ALONE = Workers(torch.device("cpu"))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dcae_core import presets
 from dcae_core.data.beams import beam_numbers
 from dcae_core.data.source import ALL
-from dcae_platform.data import Data
+from dcae_platform.data.dataset import Data
 from dcae_storage.errors import DataError
 from support import files_of
 

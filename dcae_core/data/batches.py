@@ -7,9 +7,10 @@ from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import Dataset
 
-from dcae_core.batch import Batch, Neighbours
+from dcae_core.batch import Batch, OtherFrame, PhotometricView
 from dcae_core.config import RunConfig
 from dcae_core.data import colours
 from dcae_core.data.crops import Crop
@@ -44,17 +45,21 @@ class TrainingBatches(Dataset[Batch]):
         budget = self._config.budget
         samples = [self._sample(step * budget.batch_size + slot) for slot in self._slots]
         fields = {name: torch.from_numpy(np.stack([each[name] for each in samples])) for name in samples[0]}
-        images = {name: fields[name].permute(0, 3, 1, 2) for name in ("image", "neighbour") if name in fields}
-        neighbours = None
-        if "neighbour" in images:
-            neighbours = Neighbours(images["neighbour"], fields["projection"], fields["failures"])
+        fields |= {name: fields[name].permute(0, 3, 1, 2) for name in fields if name.endswith("image")}
+        fields |= {name: fields[name][:, None] for name in fields if name.endswith("_m")}
+        fields |= {name: fields[name].float() for name in fields if name.endswith(("intrinsics", "pose"))}
+
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {name.partition(".")[2]: fields[name] for name in fields if name.startswith(f"{prefix}.")}
+
         return Batch(
-            sparse_m=fields["sparse_m"][:, None],
-            target_m=fields["target_m"][:, None],
-            image=images.get("image"),
-            intrinsics=fields["intrinsics"].float(),
-            neighbours=neighbours,
+            sparse_m=fields["sparse_m"],
+            target_m=fields["target_m"],
+            image=fields.get("image"),
+            intrinsics=fields["intrinsics"],
+            photometric=PhotometricView(**view) if (view := part("photometric")) else None,
             progress=torch.tensor(step / budget.steps),
+            **{kind: OtherFrame(**part(kind)) for kind in self._config.method.training_frames},
         )
 
     def _random(self, stream: int, position: int) -> np.random.Generator:
@@ -78,10 +83,12 @@ class TrainingBatches(Dataset[Batch]):
             sample["image"] = self._image(index, crop)
         if self._config.loss.photometric_weight:
             sample |= self._neighbour(index, crop, sample["sparse_m"], self._random(_NEIGHBOURS, position))
+        for kind in self._config.method.training_frames:
+            sample |= {f"{kind}.{name}": values for name, values in self._other(index, crop, kind).items()}
         if settings.colour_jitter and "image" in sample:
             factors = 1 + settings.colour_jitter * self._random(_COLOURS, position).uniform(-1, 1, 3)
             matrix = colours.jitter_matrix(sample["image"], *factors)
-            for name in sample.keys() & {"image", "neighbour"}:
+            for name in [name for name in sample if name.endswith("image")]:
                 sample[name] = colours.recoloured(sample[name], matrix)
         return sample
 
@@ -134,6 +141,23 @@ class TrainingBatches(Dataset[Batch]):
         image = self._pixels(index, crop)
         return np.full_like(image, TYPICAL_GREY) if kind == "constant" else image
 
+    def _other(self, index: int, crop: Crop, kind: str) -> Sample:
+        frames = cast(MovingFrames, self._frames)
+        found = frames.other(index, kind)
+        if found and frames.size(found[0]) != frames.size(index):
+            found = None
+        other, pose = found or (index, np.eye(3, 4))
+        sample = {
+            "found": np.array(found is not None),
+            "sparse_m": crop.cut(partial(frames.sparse_m, other), frames.size(other)) / crop.scale,
+            "intrinsics": crop.intrinsics(frames.intrinsics(other)),
+        }
+        if self._config.training_image:
+            sample["image"] = self._pixels(other, crop)
+        if self._config.method.needs_poses and pose is not None:
+            sample["pose"] = crop.pose(pose, frames.intrinsics(index), frames.intrinsics(other))
+        return sample
+
     def _neighbour(self, index: int, crop: Crop, sparse_m: np.ndarray, rng: np.random.Generator) -> Sample:
         """A window of twice the crop's size on a nearby frame, around where the crop lands in that."""
         motion, size = (
@@ -153,9 +177,9 @@ class TrainingBatches(Dataset[Batch]):
             window = replace(window, top=int(corner[0]), left=int(corner[1]))
             projection = crop.projection(intrinsics, motion.poses[other], window)
         return {
-            "neighbour": self._pixels(other, window),
-            "projection": projection.astype(np.float32),
-            "failures": np.array(motion.failure_share, np.float32),
+            "photometric.image": self._pixels(other, window),
+            "photometric.projection": projection.astype(np.float32),
+            "photometric.failures": np.array(motion.failure_share, np.float32),
         }
 
     def _pixels(self, index: int, crop: Crop) -> np.ndarray:

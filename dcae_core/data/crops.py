@@ -46,6 +46,17 @@ class Crop:
         rays = pose[:, :3] @ np.linalg.inv(self.matrix @ camera) * self.scale
         return other.matrix @ camera @ np.column_stack([rays, pose[:, 3]])
 
+    def pose(self, pose: np.ndarray, intrinsics: np.ndarray, other_intrinsics: np.ndarray) -> np.ndarray:
+        """[R | t] between two frames' cameras, as it is between the cameras of this crop of each."""
+        here, there = (
+            np.linalg.inv(camera_matrix(self.intrinsics(each)))
+            @ self.matrix
+            @ camera_matrix(each)
+            / self.scale
+            for each in (intrinsics, other_intrinsics)
+        )
+        return there @ np.column_stack([pose[:, :3] @ np.linalg.inv(here), pose[:, 3]])
+
     def cut(self, read: Callable[[slice, slice], np.ndarray], frame_size: tuple[int, int]) -> np.ndarray:
         """From a depth map (H, W), whose values are never blended, or an image (H, W, C). 0 outside."""
         if self.scale == 1 and self.angle_deg == 0:

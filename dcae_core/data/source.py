@@ -44,3 +44,7 @@ class Motion:
 
 class MovingFrames(FrameSource, Protocol):
     def motion(self, index: int) -> Motion: ...
+
+    def other(self, index: int, kind: str) -> tuple[int, np.ndarray | None] | None:
+        """The index of the previous, the next or the stereo frame, with its pose if poses are in use."""
+        ...

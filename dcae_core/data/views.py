@@ -4,10 +4,10 @@ import zlib
 
 import numpy as np
 
-from dcae_core.config import EvaluationConfig
 from dcae_core.data.beams import beam_numbers
 from dcae_core.data.points import see_through
 from dcae_core.data.source import ALL, FrameSource
+from dcae_core.evaluation import EvaluationConfig
 
 HELD_OUT_SHARE = 0.2
 

@@ -33,7 +33,7 @@ def candidates(sparse_m: Tensor, *, directed: bool) -> Candidates:
     `directed` adds the next point above, below, left and right, and the line between the first two.
     """
     measured = sparse_m.sign()
-    nearness = measured / sparse_m.clamp_min(0.1)
+    nearness = measured / sparse_m.clamp_min(_TINY)
     nearest = [nearness]
     for shift in (1, 1, 1, 3):
         nearest.append(_filtered(nearest[-1], _largest, [shift], [shift]))
@@ -50,7 +50,7 @@ def candidates(sparse_m: Tensor, *, directed: bool) -> Candidates:
     def or_middle(fill: Tensor) -> Tensor:
         return fill.addcmul(1 - fill.sign(), middle)
 
-    windows = [*nearest[1:], farthest_m.sign() / farthest_m.clamp_min(0.1)]
+    windows = [*nearest[1:], farthest_m.sign() / farthest_m.clamp_min(_TINY)]
     fills = [middle, _mean(fine_sums, middle), wide, nearest_coarse, *map(or_middle, windows)]
     fills.append(1 / _mean(middle_sums[:, ::2], 1 / middle.clamp_min(_TINY)))
     cues = [measured, 10 * fine_sums[:, :1], 20 * middle_sums[:, :1], 20 * wide_sums[:, :1]]

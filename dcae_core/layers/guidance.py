@@ -7,13 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.layers.unet import convolution
-from dcae_core.metrics import MAPPING_CONTRAST
 from dcae_core.settings import Settings
 
 # Features are compared with the image in its own units, 0-255, as `_GAIN * feature + TYPICAL_GREY`. The
 # offset spares a network from spending its first steps on the mean brightness.
 _GAIN, TYPICAL_GREY = 4.0, 96.0
 _CNN_WIDTH = 16
+# The curve of the share of the image's contrast that a learned mapping keeps. 0.02 is about a grey level.
+MAPPING_CONTRAST, CONSTANT_BELOW = "mapping/contrast", 0.02
 
 
 class GuidanceConfig(Settings):

@@ -21,3 +21,17 @@ def warp(other: Tensor, depth_m: Tensor, projection: Tensor, stride: int = 1) ->
     inside = ahead & (across.abs() <= 1) & (down.abs() <= 1)
     grid = torch.stack([across, down], dim=-1)
     return F.grid_sample(other, grid, padding_mode="border", align_corners=False), inside[:, None]
+
+
+def projection_between(intrinsics: Tensor, pose: Tensor, other_intrinsics: Tensor) -> Tensor:
+    """What `warp` takes, from two cameras' (B, 4) and the [R | t] (B, 3, 4) from the first to the second."""
+    with torch.autocast(pose.device.type, enabled=False):
+        (fx, fy, cx, cy), pose = intrinsics.unbind(1), pose.float()
+        rays = pose[:, :, :3] @ _camera(torch.stack([1 / fx, 1 / fy, -cx / fx, -cy / fy], dim=1))
+        return _camera(other_intrinsics) @ torch.cat([rays, pose[:, :, 3:]], dim=2)
+
+
+def _camera(intrinsics: Tensor) -> Tensor:
+    fx, fy, cx, cy = intrinsics.unbind(1)
+    zero = torch.zeros_like(fx)
+    return torch.stack([fx, zero, cx, zero, fy, cy, zero, zero, zero + 1], dim=1).view(-1, 3, 3)

@@ -38,7 +38,12 @@ Registered = TypeVar("Registered", bound=type[Method])
 
 def register(method: Registered) -> Registered:
     """Decorate a method that lives outside this package. Its name is the default of its config's `name`."""
-    name = getattr(method, "Config", MethodConfig).model_fields["name"].default
+    fields = getattr(method, "Config", MethodConfig).model_fields
+    if shadowed := [key for key in fields if isinstance(getattr(MethodConfig, key, None), property)]:
+        raise UsageError(
+            f"In {method.__name__}'s Config, {shadowed[0]} must be a ClassVar or a property, not a setting."
+        )
+    name = fields["name"].default
     if not isinstance(name, str):
         raise UsageError(f'{method.__name__} needs a Config whose name has a default: name: str = "mine".')
     if name in BUILT_IN:

@@ -3,7 +3,8 @@
 A reconstruction: the paper gives the model's size and its losses, but not its layers.
 """
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -11,8 +12,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dcae_core.batch import Batch, Prediction
+from dcae_core.evaluation import EvaluationConfig
 from dcae_core.layers import stems
-from dcae_core.layers.guidance import TYPICAL_GREY, Guidance, GuidanceConfig, as_features
+from dcae_core.layers.guidance import (
+    CONSTANT_BELOW,
+    MAPPING_CONTRAST,
+    TYPICAL_GREY,
+    Guidance,
+    GuidanceConfig,
+    as_features,
+)
 from dcae_core.layers.unet import UNet, UNetMaps, upsample
 from dcae_core.methods.base import ImageKind, Method, MethodConfig
 from dcae_core.methods.fill import FillConfig
@@ -34,8 +43,14 @@ class LatentConfig(Settings):
     """What the decoder gets in the guided channels. Both kinds of image are then needed at inference."""
 
 
+class LatentEvaluation(EvaluationConfig):
+    latent: Literal["own", "image"] = "own"
+    """`image` scores the trained decoder on the image, in place of the guided channels."""
+
+
 class AutoEncoderConfig(MethodConfig):
     name: Literal["autoencoder"] = "autoencoder"
+    Evaluation: ClassVar[type[EvaluationConfig]] = LatentEvaluation
     stem: Literal["raw", "filled"] = "raw"
     """Whether the encoder reads the raw points, or dense interpolations of them."""
     width: int = Field(32, ge=4, le=256)
@@ -77,8 +92,13 @@ class AutoEncoderConfig(MethodConfig):
             keys, reason = ("source", "norm", "position"), "method.guidance.weight is 0"
         return {f"guidance.{key}": reason for key in keys if self.inference_image or not self.guidance.weight}
 
-    def with_image_latent(self) -> "AutoEncoderConfig":
-        return self if self.inference_image else self.changed({"latent.content": "guidance_target"})
+    def scored_with(self, evaluation: EvaluationConfig) -> "AutoEncoderConfig":
+        replaced = isinstance(evaluation, LatentEvaluation) and evaluation.latent == "image"
+        return (
+            self.changed({"latent.content": "guidance_target"})
+            if replaced and not self.inference_image
+            else self
+        )
 
     @property
     def baselines(self) -> dict[str, MethodConfig]:
@@ -116,16 +136,16 @@ class AutoEncoder(Method):
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
         if image is not None and self.config.inference_image:
             latent = self._latent_from(image, sparse_m)
-            return Prediction(self.decode(latent, sparse_m.shape[2:])[0], latent)
+            return Prediction(self.decode(latent, sparse_m.shape[2:])[0], maps={"latent": latent})
         latent, encoder = self.encode(sparse_m)
-        depth_m, decoder = self.decode(latent, sparse_m.shape[2:])
+        depth_m, decoder = self.decode(latent, sparse_m.shape[2:], sparse_m)
         taps = {
             "encoder": encoder.deepest,
             "latent": latent,
             "decoder": decoder.deepest,
             "output": decoder.last,
         }
-        return Prediction(depth_m, latent, taps[self.config.guidance.position])
+        return Prediction(depth_m, maps={"latent": latent, "_guided": taps[self.config.guidance.position]})
 
     def encode(self, sparse_m: Tensor) -> tuple[Tensor, UNetMaps]:
         stride, channels = self.config.stride, self.config.latent.channels
@@ -143,19 +163,30 @@ class AutoEncoder(Method):
             latent = torch.cat([free, stem.fill + shift + _CORRECTION * correction], dim=1)
         return _averaged(latent, self.config.latent.stride), maps
 
-    def decode(self, latent: Tensor, size: torch.Size) -> tuple[Tensor, UNetMaps]:
+    def decode(
+        self, latent: Tensor, size: torch.Size, sparse_m: Tensor | None = None
+    ) -> tuple[Tensor, UNetMaps]:
+        """Depth comes from the latent alone. The input only widens the limits that it is kept within."""
         latent = upsample(latent, self.config.latent.stride, size)
         maps = self.decoder(_averaged(latent, self.config.stride))
         code = upsample(maps.output.contiguous(), self.config.stride, size)
         if self.config.stem == "filled":
             code = latent[:, -1:] + _CORRECTION * code
-        return stems.to_depth_m(code) * (self.config.typical_depth_m / stems.TYPICAL_M), maps
+        unit = self.config.typical_depth_m / stems.TYPICAL_M
+        return stems.to_depth_m(code, None if sparse_m is None else sparse_m / unit) * unit, maps
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
-        return {} if self.guidance is None else {"guidance": self.guidance(prediction.guided, batch.image)}
+        if self.guidance is None:
+            return {}
+        return {"guidance": self.guidance(prediction.maps["_guided"], batch.image)}
 
     def diagnostics(self, batch: Batch) -> dict[str, float]:
         return {} if self.guidance is None or batch.image is None else self.guidance.diagnostics(batch.image)
+
+    def flags(self, last: Mapping[str, float]) -> dict[str, bool]:
+        return (
+            {"constant_mapping": last[MAPPING_CONTRAST] < CONSTANT_BELOW} if MAPPING_CONTRAST in last else {}
+        )
 
     def _latent_from(self, image: Tensor, sparse_m: Tensor) -> Tensor:
         trained_on_it = self.config.latent.content == "image"

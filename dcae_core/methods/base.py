@@ -1,6 +1,7 @@
 """What every method provides."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -9,14 +10,24 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dcae_core.batch import Batch, Prediction
+from dcae_core.evaluation import EvaluationConfig
 from dcae_core.settings import Settings
 
 ImageKind = Literal["grey", "rgb"]
+OtherKind = Literal["previous", "next", "stereo"]
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    parameters: Iterable[nn.Parameter]
+    rate_factor: float = 1  # On the schedule's learning rate
+    weight_decay: float | None = None  # In place of the optimiser's
 
 
 class MethodConfig(Settings):
     name: str
     learned: ClassVar[bool] = True
+    Evaluation: ClassVar[type[EvaluationConfig]] = EvaluationConfig
 
     @property
     def inference_image(self) -> ImageKind | None:
@@ -27,6 +38,21 @@ class MethodConfig(Settings):
     def training_image(self) -> ImageKind | None:
         """The image that the forward pass or a loss reads."""
         return self.inference_image
+
+    @property
+    def needs_intrinsics(self) -> bool:
+        """Whether the forward pass takes `intrinsics`, in training and at inference."""
+        return False
+
+    @property
+    def training_frames(self) -> Collection[OtherKind]:
+        """The other frames that its losses read from the batch."""
+        return ()
+
+    @property
+    def needs_poses(self) -> bool:
+        """Whether those frames are to come with the camera's motion to them."""
+        return False
 
     @property
     def reads_points(self) -> bool:
@@ -41,7 +67,8 @@ class MethodConfig(Settings):
     def inputs(self) -> str:
         """What it needs at inference, in words."""
         image = {"grey": ["grey"], "rgb": ["RGB"], None: []}[self.inference_image]
-        return " + ".join(image + ["depth"] * self.reads_points)
+        needs = {"depth": self.reads_points, "intrinsics": self.needs_intrinsics}
+        return " + ".join(image + [name for name in needs if needs[name]])
 
     @property
     def imagenet_weights(self) -> str | None:
@@ -58,11 +85,9 @@ class MethodConfig(Settings):
         """Its dotted keys that have no effect, given its other settings, each with the reason."""
         return {}
 
-    def with_image_latent(self) -> "MethodConfig":
-        """The same weights, with the image where the latent was."""
-        raise ValueError(
-            f"evaluation.latent is for the auto-encoder, and {self.name} has no latent to replace"
-        )
+    def scored_with(self, evaluation: EvaluationConfig) -> "MethodConfig":
+        """What the trained weights are put in, under the settings that its `Evaluation` adds."""
+        return self
 
 
 class NarrowableConfig(MethodConfig):
@@ -81,8 +106,15 @@ class Method(nn.Module):
         self.config = config
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
-        """Complete (B, 1, H, W) metres of any size. `image` is given only if `inference_image` asks."""
+        """Complete (B, 1, H, W) metres of any size. `image` is given only if `inference_image` asks.
+
+        With `needs_intrinsics`, it must also take the keyword `intrinsics`: (B, 4) of fx, fy, cx and cy.
+        """
         raise NotImplementedError
+
+    def losses(self, prediction: Prediction, batch: Batch, standard: dict[str, Tensor]) -> dict[str, Tensor]:
+        """All the terms to sum. `standard` has those that the `loss.*` settings describe."""
+        return standard | self.extra_losses(prediction, batch)
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
         """Weighted terms to add to the depth loss, each a mean over the batch's samples."""
@@ -92,11 +124,25 @@ class Method(nn.Module):
         """Further values for the curve, taken at each validation."""
         return {}
 
+    def flags(self, last: Mapping[str, float]) -> dict[str, bool]:
+        """Faults for the table to flag, judged from the last value of each curve."""
+        return {}
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Parameters that the optimiser treats differently from the rest."""
+        return []
+
     def load_imagenet(self, weights: Mapping[str, Tensor]) -> None:
         raise NotImplementedError
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
+
+
+def predict(method: Method, sparse_m: Tensor, image: Tensor | None, intrinsics: Tensor | None) -> Prediction:
+    """Call a method with what it asks for, and nothing else."""
+    further = {"intrinsics": intrinsics} if method.config.needs_intrinsics else {}
+    return method(sparse_m, image if method.config.inference_image else None, **further)
 
 
 class FrameByFrame(Method):

@@ -102,12 +102,14 @@ class ImageReconstruction(Method):
             for_depth = depth_level(for_depth, skip + share(for_image))
         with torch.autocast(sparse_m.device.type, enabled=False):
             code = upsample(self.depth_head(for_depth.float()), stride, size)
-        grey = None
+        drawn = {}
         if self.image_head:
-            grey = TYPICAL_GREY + _GREY_SPREAD * upsample(self.image_head(for_image).float(), stride, size)
-        return Prediction(unit * stems.to_depth_m(code), latent=grey, guided=grey)
+            drawn["grey"] = TYPICAL_GREY + _GREY_SPREAD * upsample(
+                self.image_head(for_image).float(), stride, size
+            )
+        return Prediction(unit * stems.to_depth_m(code, sparse_m / unit), maps=drawn)
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
-        if prediction.guided is None or batch.image is None:
+        if "grey" not in prediction.maps or batch.image is None:
             return {}
-        return {"image": self.config.image_weight * F.mse_loss(prediction.guided, batch.image.float())}
+        return {"image": self.config.image_weight * F.mse_loss(prediction.maps["grey"], batch.image.float())}

@@ -23,14 +23,17 @@ class NearestConfig(MethodConfig):
 class NadarayaWatsonConfig(MethodConfig):
     name: Literal["nadaraya-watson"] = "nadaraya-watson"
     learned: ClassVar[bool] = False
-    bandwidth: float = Field(0.45, gt=0, le=8)  # In mean spacings of the points, so that it suits any sensor
+    bandwidth: float = Field(0.45, gt=0, le=8)
+    """The kernel's width in mean spacings of the points, so that it suits any sensor."""
 
 
 class BilateralConfig(MethodConfig):
     name: Literal["bilateral"] = "bilateral"
     learned: ClassVar[bool] = False
     bandwidth: float = Field(0.45, gt=0, le=8)
-    colour_bandwidth: float = Field(80, gt=0)  # A distance in RGB, 0-255
+    """The kernel's width in mean spacings of the points, so that it suits any sensor."""
+    colour_bandwidth: float = Field(80, gt=0)
+    """The kernel's width in colour, as a distance in RGB from 0 to 255."""
 
     @property
     def inference_image(self) -> ImageKind:

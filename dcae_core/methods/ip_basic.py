@@ -22,8 +22,11 @@ class IpBasicConfig(MethodConfig):
     name: Literal["ip-basic"] = "ip-basic"
     learned: ClassVar[bool] = False
     form: Literal["fast", "multiscale"] = "fast"
+    """Whether one dilation fills all depths, or near, middle and far points each get their own."""
     extrapolate: bool = True
+    """Whether the highest depth of each column is carried up to the top of the frame."""
     blur: Literal["gaussian", "bilateral"] = "gaussian"
+    """The last smoothing. The bilateral one keeps edges."""
 
 
 class IpBasic(FrameByFrame):

@@ -71,4 +71,4 @@ class Plus(Method):
         code = base + (outputs[:, : self._fills].softmax(1)[:, 1:] * others).sum(1, keepdim=True)
         if self.config.correction:
             code = code + _CORRECTION * (outputs[:, self._fills :] / 2).tanh()
-        return Prediction(stems.to_depth_m(code))
+        return Prediction(stems.to_depth_m(code, sparse_m))

@@ -6,10 +6,10 @@ from os import PathLike
 import pandas as pd
 
 from dcae_core.errors import unknown
-from dcae_platform.output import studies_in
 from dcae_platform.report.exports import records
 from dcae_platform.report.summary import summarise
-from dcae_platform.results import RESULTS_FILE, StudyResults, read_table
+from dcae_platform.results.output import studies_in
+from dcae_platform.results.table import RESULTS_FILE, StudyResults, read_table
 from dcae_storage.bucket import location
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -16,57 +17,82 @@ from dcae_core import imagenet, methods
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
 from dcae_platform import plugins
-from dcae_platform.data_label import DataLabel
+from dcae_platform.data.label import DataLabel
 from dcae_platform.logic.definitions import Chain, short_hash
 from dcae_platform.logic.reach import Logic, module_of, reach
+from dcae_storage.layouts import Layout
 
 # All our code, for wherever it has to travel.
 PACKAGE_FOLDERS = [package.__path__[0] for package in (dcae_core, dcae_platform, dcae_storage)]
 
-# What a worker runs, beside its method.
-_ROOTS: list[Chain] = [("dcae_platform", "work", "run_trial"), ("dcae_platform", "data", "StoredData")]
+# What a worker runs, beside its layout and its method.
+_ROOTS: list[Chain] = [
+    ("dcae_platform", "worker", "work", "run_trial"),
+    ("dcae_platform", "data", "dataset", "StoredData"),
+]
 # A trial reaches these too, but they cannot change its weights or its scores.
 NOT_LOGIC = (
-    # The registries, which name every method. A trial's own method is a root.
+    # The registries, which name every method and layout. A trial's own are roots.
     *(f"dcae_core.methods.{name}" for name in ("METHODS", "BUILT_IN", "register")),
+    "dcae_storage.layouts.registry",
+    "dcae_storage.layouts.BUILT_IN",
     # Planning, whose outcome is the config and the data's digest
     "dcae_core.presets",
     "dcae_core.config.BUDGETS",
-    "dcae_platform.data.Data.open",
-    *(f"dcae_platform.{name}" for name in ("study", "search", "identity", "plugins", "job", "placement")),
+    *(f"dcae_platform.data.dataset.Data.{name}" for name in ("open", "checked", "label", "notes")),
+    *(
+        f"dcae_platform.{name}"
+        for name in (
+            "study",
+            "search",
+            "identity",
+            "plugins",
+            "worker.own_metrics",
+            "worker.job",
+            "placement",
+        )
+    ),
     # Keeping records, drawing, and moving bytes
-    *(f"dcae_platform.{name}" for name in ("trial", "provenance", "versions", "report", "console")),
+    *(f"dcae_platform.{name}" for name in ("records", "versions", "report", "console")),
     *(f"dcae_storage.{name}" for name in ("atomic", "bucket", "locks", "locations", "work", "errors")),
     "dcae_core.errors",
 )
 
 
-def code(method_name: str | None = None) -> Logic:
+def code(layout: type[Layout], method_name: str | None = None) -> Logic:
     """All that bears on the scores of this method's trials. Without one, the part that all methods share."""
-    classes: list[type] = [methods.method_class(method_name)] if method_name else []
+    classes: list[type] = [layout, methods.method_class(method_name)] if method_name else [layout]
     return _code(*classes)
 
 
-def require_code(config: RunConfig, digest: str) -> None:
+def require_code(layout: type[Layout], config: RunConfig, digest: str) -> None:
     """On a worker, before it files a result under the driver's digest."""
-    if code(config.method.name).digest != digest:
+    if code(layout, config.method.name).digest != digest:
         raise UsageError(
             f"Its code or its PyTorch ({torch.__version__}) is not the driver's. Install the same on every "
             "node; or, if you have edited the code since the study began, run the command again."
         )
 
 
+def function_digest(function: FunctionType) -> str:
+    return _reach([], function).digest
+
+
 @functools.cache
 def _code(*classes: type) -> Logic:
-    files, roots = dict(_own_files()), list(_ROOTS)
-    for each in classes:
+    logic, version = _reach(_ROOTS, *classes), torch.__version__.partition("+")[0]
+    return Logic(short_hash(logic.digest + version), logic.parts | {"PyTorch's version": version})
+
+
+def _reach(fixed_roots: list[Chain], *defined: type | FunctionType) -> Logic:
+    files, roots = dict(_own_files()), list(fixed_roots)
+    for each in defined:
         plugin = plugins.of(each)
         files |= dict(plugin.files) if plugin else {}
         module = module_of(plugin.files[0][0]) if plugin else tuple(each.__module__.split("."))
         # A class that a function makes may depend on anything in its file.
         roots.append(module if "." in each.__qualname__ else (*module, each.__name__))
-    logic, version = reach(files, roots, NOT_LOGIC), torch.__version__.partition("+")[0]
-    return Logic(short_hash(logic.digest + version), logic.parts | {"PyTorch's version": version})
+    return reach(files, roots, NOT_LOGIC)
 
 
 @functools.cache

@@ -4,9 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from dcae_platform.data_label import DataLabel
-from dcae_platform.records import Record
-from dcae_platform.trial import TrialFolder, TrialResult
+from dcae_core.metrics import Scores
+from dcae_platform.data.label import DataLabel
+from dcae_platform.records.base import Record
+from dcae_platform.records.trial import TrialFolder, TrialResult
 from dcae_storage.bucket import Location
 
 FILE_NAME = "plan.json"
@@ -28,6 +29,7 @@ class Cell(BaseModel, frozen=True):
     section: str = ""  # The part of the table that it stands in, and is compared within
     supervision: str = ""
     inputs: str = ""  # At inference
+    origin: str = ""  # What a reference is that was trained elsewhere, such as an imported checkpoint
     old_code: bool = False  # Its model is from other code than the study's, which the user has accepted.
 
     @property
@@ -37,9 +39,13 @@ class Cell(BaseModel, frozen=True):
         return ", ".join(filter(None, [self.section, *levels]))
 
     @property
+    def name(self) -> str:
+        return f"{self.variant} ({self.origin})" if self.origin else self.variant
+
+    @property
     def label(self) -> str:
         seed = "" if self.reference or self.sampled else f"seed {self.seed}"
-        return ", ".join(filter(None, [self.variant, self.group, seed]))
+        return ", ".join(filter(None, [self.name, self.group, seed]))
 
 
 class Published(BaseModel, frozen=True, extra="forbid"):
@@ -56,6 +62,16 @@ class Published(BaseModel, frozen=True, extra="forbid"):
     def scores(self) -> dict[str, dict[str, float]]:
         named = {"rmse_mm": self.rmse_mm, "mae_mm": self.mae_mm, "rel": self.rel}
         return {name: values for name, values in named.items() if values}
+
+
+class Objective(BaseModel, frozen=True):
+    name: str = "rmse_mm"
+    maximise: bool = False
+
+    def loss(self, scores: Scores | None) -> float | None:
+        """Its value, with the sign that makes less better. None where it is undefined."""
+        value = scores.get(self.name) if scores else None
+        return -value if value is not None and self.maximise else value
 
 
 class SearchOutcome(BaseModel, frozen=True):
@@ -79,6 +95,9 @@ class Plan(Record):
     small: bool = False  # Whether --small replaced its networks
     axes: list[str] = Field(default_factory=list)  # Numeric settings to plot the error over
     remarks: list[str] = Field(default_factory=list)  # On the training data, and on settings without effect
+    metrics: list[str] = Field(default_factory=list)  # The names of the user's own
+    objective: Objective = Objective()
+    trained_on: DataLabel | None = None  # If its models are another study's, scored on other data
     search: SearchOutcome | None = None
     winner_of: str | None = None  # The search's trial that this study runs again
 
@@ -104,10 +123,17 @@ class Plan(Record):
         return f"{self.name} on {self.conditions}"
 
     @property
+    def data_text(self) -> str:
+        if not self.trained_on:
+            return str(self.data)
+        source = f"{self.trained_on.training_text} of {self.trained_on.kind} data"
+        return f"{self.data.kind} data: {self.data.scored_text}, by models from {source}"
+
+    @property
     def conditions(self) -> str:
         """All that a table which is copied out has to carry."""
         changed = ", ".join(f"{key}={value}" for key, value in self.changes.items())
-        text = f"{self.data}. Budget {self.budget}." + " Small networks." * self.small
+        text = f"{self.data_text}. Budget {self.budget}." + " Small networks." * self.small
         return text + f" Set: {changed}." * bool(changed)
 
     @property

@@ -2,28 +2,79 @@
 
 import itertools
 import math
+import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal
+
+from torch import nn
 
 from dcae_core import presets
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError, unknown
-from dcae_core.methods.base import MethodConfig
+from dcae_core.methods.base import ImageKind, MethodConfig
+from dcae_core.metrics import CONFIDENCE_NAMES, HIGHER_IS_BETTER, SCORE_NAMES
 from dcae_platform import plugins
-from dcae_platform.plan import Published
+from dcae_platform.plan import Objective, Published
 from dcae_storage.scenes import Scenes
+
+if TYPE_CHECKING:
+    from dcae_platform.api import Finished
 
 MAX_TRIALS = 10_000
 _RESERVED = ("trials", "manifests", "mlartifacts", "pretrained")
 _THINNING = ("evaluation.kept_share", "evaluation.scan_lines")
 
-_OWN_PARTS = ("method", "data", "loss", "optimizer")
+_OWN_PARTS = ("method", "data", "loss", "optimizer", "init")
 
 Grid = Mapping[str, Sequence[Any]]
 Variant = Mapping[str, Any] | RunConfig
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A training that comes first. A variant starts from its model with `{"init": stage}`.
+
+    It trains the variant's method with the base's other settings and then `changes`, on the variant's seed.
+    Variants for which that comes to the same share one training.
+    """
+
+    name: str
+    data: str | PathLike[str] | None = None  # None takes the built-in synthetic scenes.
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    share: float = 1  # Its steps, over the budget's
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A checkpoint, to score as it is. Any name of a model will do."""
+
+    name: str
+    checkpoint: str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class TorchModule:
+    """Any network that takes (1, 1, H, W) metres, and the uint8 image if `image` asks, and returns depth."""
+
+    name: str
+    module: nn.Module
+    image: ImageKind | None = None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A folder of depth PNGs from any source, named after the scored frames' files."""
+
+    name: str
+    folder: str | PathLike[str]
+    depth_scale: float | None = None  # By default, the data's
+
+
+Outside = Frozen | TorchModule | Predictions
 
 
 @dataclass(frozen=True)
@@ -35,6 +86,8 @@ class Run:
     config: RunConfig
     reference: bool = False
     section: str = ""
+    stage: Stage | None = None  # Whose model it starts from, with the changes that its variant makes there
+    outside: Outside | None = None  # What is scored in place of the config's method
 
 
 @dataclass(frozen=True)
@@ -45,6 +98,9 @@ class Study:
     question: str = ""
     scenes: Scenes = "streets"  # With `rooms`, it takes NYUv2 in place of KITTI.
     changes: Mapping[str, Any] = field(default_factory=dict)  # What `configured` has made to the base
+    metrics: Sequence[Callable[..., float | None]] = ()  # Of (predicted_m, truth_m), for each frame
+    objective: str = "rmse_mm"  # The score, or the metric's name, that verdicts and searches go by
+    maximise: bool = False  # Whether more of a metric of one's own is better
 
     def main(self) -> None:
         """Run or resume the study, with the flags on the command line."""
@@ -52,6 +108,23 @@ class Study:
 
         if not plugins.loading.get():
             sweep_main(self)
+
+    def run(
+        self, data: str | PathLike[str] | None = None, out: str | PathLike[str] | None = None, **flags: Any
+    ) -> "Finished":
+        """Run or resume the study from Python. `flags` are the command line's, as in `api.Flags`."""
+        from dcae_platform.api import run_from_python
+
+        return run_from_python(self, data, out, flags)
+
+    @property
+    def goal(self) -> Objective:
+        own = [getattr(function, "__name__", "") for function in self.metrics]
+        if self.objective not in (known := [*SCORE_NAMES, *CONFIDENCE_NAMES, *own]):
+            raise unknown("objective", self.objective, known)
+        if self.maximise and self.objective not in (*own, *HIGHER_IS_BETTER):
+            raise UsageError(f"{self.objective} is an error, so it cannot be maximised.")
+        return Objective(name=self.objective, maximise=self.maximise or self.objective in HIGHER_IS_BETTER)
 
     def check(self, varied: set[str], trials: int) -> None:
         if not re.fullmatch(r"\w[\w-]*", self.name) or self.name in _RESERVED:
@@ -93,7 +166,7 @@ class Ablation(Study):
     baseline: str | None = None
     published: Published | None = None
     sections: Literal["supervision", "inputs"] | None = None
-    references: Sequence[str] = ("ip-basic", "ip-basic-multiscale")  # Methods that need no training
+    references: Sequence[str | Outside] = ("ip-basic", "ip-basic-multiscale")  # Rows that are not trained
     on_request: Collection[str] = ()  # Variants that run only when `only` names them
     small: bool = False  # Whether `with_small_networks` has made it
 
@@ -202,9 +275,21 @@ class Ablation(Study):
         return [*self._references(trials[: len(trials) // seeds]), *trials]
 
     def _run(self, variant: str, factors: dict[str, Any], changes: Mapping[str, Any]) -> Run:
+        stage = changes.get("init")
+        if isinstance(stage, PathLike):
+            changes = {**changes, "init": os.fspath(stage)}
+        if isinstance(stage, Stage):
+            own = {key: value for key, value in changes.items() if key.split(".")[0] == "method"}
+            stage, changes = replace(stage, changes={**own, **stage.changes}), {**changes, "init": None}
         config = self.base.changed(changes)
         sections = {"supervision": config.supervision, "inputs": config.scored_method.inputs, None: ""}
-        return Run(variant, factors, config, section=sections[self.sections])
+        return Run(
+            variant,
+            factors,
+            config,
+            section=sections[self.sections],
+            stage=stage if isinstance(stage, Stage) else None,
+        )
 
     def _groups(self, grid: Grid) -> list[dict[str, Any]]:
         # Levels as the config holds them, so that 0 and 0.0 get one label and one column type.
@@ -220,15 +305,22 @@ class Ablation(Study):
         for run in first_seed:
             methods |= run.config.method.baselines
             if run.variant == bases[run.section]:
-                name = f"untrained {run.variant}" if self.sections else "untrained"
-                yield Run(name, run.factors, run.config.untrained(), reference=True, section=run.section)
+                name = "before fine-tuning" if run.stage or run.config.init else "untrained"
+                name = f"{name} {run.variant}" if self.sections else name
+                yield replace(run, variant=name, config=run.config.untrained(), reference=True)
             thinning = {key: level for key, level in run.factors.items() if key in _THINNING}
-            inputs += [thinning] * (thinning not in inputs)
-        methods |= {name: presets.named(name).method for name in self.references}
+            if thinning not in inputs:
+                inputs.append(thinning)
+        methods |= {name: presets.named(name).method for name in self.references if isinstance(name, str)}
         shared = {key: self.base.flat()[key] for key in _THINNING}
         for thinning, (name, method) in itertools.product(inputs, methods.items()):
             config = RunConfig(method=method, budget=self.base.budget).changed(shared | thinning)
             yield Run(name, thinning, config.untrained(), reference=True)
+        for thinning, row in itertools.product(inputs, self.references):
+            config = presets.named("nearest").changed({"budget": self.base.budget} | shared | thinning)
+            # Files cannot answer a thinner input.
+            if not (isinstance(row, str) or (isinstance(row, Predictions) and config.evaluation.thins)):
+                yield Run(row.name, thinning, config.untrained(), reference=True, outside=row)
 
     def _check(self, seeds: int) -> None:
         varied = {key for changes in self.varied.values() for key in changes}
@@ -238,5 +330,12 @@ class Ablation(Study):
         self.check(varied | self.crossed, seeds * len(self.varied) * groups)
         if self.compared_with not in self.varied:
             raise unknown("variant", self.compared_with, self.varied)
-        if learned := [name for name in self.references if presets.named(name).method.learned]:
-            raise UsageError(f"{learned[0]} must be trained, so it cannot be a reference. Make it a variant.")
+        if learned := [
+            row for row in self.references if isinstance(row, str) and presets.named(row).method.learned
+        ]:
+            raise UsageError(
+                f"{learned[0]} must be trained. Make it a variant, or give a checkpoint of it as Frozen."
+            )
+        names = Counter(row if isinstance(row, str) else row.name for row in self.references)
+        if twice := [name for name in names if names[name] > 1]:
+            raise UsageError(f"Two references are named '{twice[0]}'. Give each a name of its own.")

@@ -53,3 +53,22 @@ def clips_of(rows: pa.Table, reading: object = None) -> list[Clip]:
         clips.append(Clip(start, own["frame"].to_numpy(), digest, supplied))
         start += len(own)
     return clips
+
+
+def partners(rows: pa.Table, kind: str) -> np.ndarray:
+    """For each of the manifest's rows, the place of its other frame among them, or -1."""
+    drives, cameras, numbers = (rows[name].to_pylist() for name in ("drive", "camera", "frame"))
+    found = np.full(len(rows), -1)
+    if kind == "stereo":
+        moments: dict[tuple[str, int], list[int]] = {}
+        for at, moment in enumerate(zip(drives, numbers, strict=True)):
+            moments.setdefault(moment, []).append(at)
+        for together in (each for each in moments.values() if len(each) > 1):
+            found[together] = np.roll(together, -1)
+        return found
+    for at in range(len(rows) - 1):
+        one_clip = (drives[at], cameras[at]) == (drives[at + 1], cameras[at + 1])
+        if one_clip and numbers[at + 1] - numbers[at] <= _FARTHEST:
+            here, there = (at, at + 1) if kind == "next" else (at + 1, at)
+            found[here] = there
+    return found

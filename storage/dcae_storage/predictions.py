@@ -18,6 +18,7 @@ from dcae_storage.work import threaded
 MARK = "dcae predict"
 # Where each further output of the frame NAME lies, in the folder that has NAME.png
 PREVIEW, POINTS, METRES = "preview/{}.jpg", "points/{}.ply", "metres/{}.npy"
+CONFIDENCE = "confidence/{}.png"
 HEAD_BYTES = 256
 _SOFTWARE, _SCALE = "Software", "Depth scale"
 _FEW_FILES = 32
@@ -28,6 +29,15 @@ def png_of(depth_m: np.ndarray, scale: float) -> bytes:
     notes.add_text(_SOFTWARE, MARK)
     notes.add_text(_SCALE, repr(float(scale)))
     Image.fromarray(codec.to_codes(depth_m, scale)).save(content, "PNG", compress_level=1, pnginfo=notes)
+    return content.getvalue()
+
+
+def confidence_png_of(confidence: np.ndarray) -> bytes:
+    """0 to 1 as 0 to 65535."""
+    notes, content = PngInfo(), io.BytesIO()
+    notes.add_text(_SOFTWARE, MARK)
+    codes = np.rint(np.clip(confidence, 0, 1) * codec.LARGEST_CODE).astype(np.uint16)
+    Image.fromarray(codes).save(content, "PNG", compress_level=1, pnginfo=notes)
     return content.getvalue()
 
 
@@ -56,7 +66,7 @@ def scale_of(path: Location, content: bytes) -> float | None:
 def further_outputs(png: str) -> Iterator[str]:
     """The paths that a prediction's other files could have, whichever folder above it was --out."""
     parts = png[: -len(".png")].split("/")
-    for at, pattern in itertools.product(range(len(parts)), (PREVIEW, POINTS, METRES)):
+    for at, pattern in itertools.product(range(len(parts)), (PREVIEW, POINTS, METRES, CONFIDENCE)):
         yield "/".join([*parts[:at], pattern.format("/".join(parts[at:]))])
 
 

@@ -9,7 +9,7 @@ import typer
 
 from dcae_core.errors import UsageError
 from dcae_platform.cli import shared
-from dcae_platform.output import resolve_out
+from dcae_platform.results.output import resolve_out
 from dcae_storage.bucket import Location, children, remove, size_of
 
 
@@ -23,7 +23,7 @@ def delete(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """Delete studies or trials, or free the disk. It first lists what it will remove."""
-    from dcae_platform.deletion import planned
+    from dcae_platform.run.deletion import planned
     from dcae_storage.locations import cache_folder
 
     if not (names or unused or cache):

@@ -11,7 +11,7 @@ import typer
 
 from dcae_core.errors import UsageError
 from dcae_platform.cli import shared
-from dcae_platform.output import resolve_out, studies_in
+from dcae_platform.results.output import resolve_out, studies_in
 from dcae_storage.bucket import Location
 
 _PORTS = range(5000, 5100)
@@ -19,8 +19,8 @@ _PORTS = range(5000, 5100)
 
 def status(out: shared.OutOption = None) -> None:
     """Show which trials are done, running and failed, and why."""
-    from dcae_platform.status import describe
-    from dcae_platform.study_folder import study_folders
+    from dcae_platform.results.status import describe
+    from dcae_platform.results.study_folder import study_folders
 
     _exit_on(_for_each(study_folders(resolve_out(out)), lambda folder: print(describe(folder))))
 
@@ -30,7 +30,7 @@ def report(out: shared.OutOption = None) -> None:
     from dcae_platform.report.files import write_study_files
     from dcae_platform.report.overview import write_overview
     from dcae_platform.report.terminal import print_tables
-    from dcae_platform.results import RESULTS_FILE, StudyResults, is_outdated
+    from dcae_platform.results.table import RESULTS_FILE, StudyResults, is_outdated
     from dcae_platform.tracking.store import follow_move
 
     def rebuild(folder: Location) -> None:

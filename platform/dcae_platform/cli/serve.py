@@ -22,6 +22,9 @@ def predict(
     out: Annotated[str, typer.Option(help="The folder for the 16-bit PNGs.")],
     preview: Annotated[bool, typer.Option("--preview", help="Also write colour pictures.")] = False,
     ply: Annotated[bool, typer.Option("--ply", help="Also write coloured point clouds.")] = False,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Also write the confidence, if the method gives one.")
+    ] = False,
     image: Annotated[
         str | None, typer.Option(help="The image, or their folder. Default: beside the input.")
     ] = None,
@@ -41,9 +44,9 @@ def predict(
 ) -> None:
     """Complete sparse depth files. Each output has its input's name and size."""
     from dcae_core.errors import unknown
-    from dcae_platform.output import resolve_out
-    from dcae_platform.serving import inputs
-    from dcae_platform.serving.predict import predict_files
+    from dcae_platform.inference import inputs
+    from dcae_platform.inference.predict import predict_files
+    from dcae_platform.results.output import resolve_out
     from dcae_storage.bucket import location
     from dcae_storage.manifest import Manifest
 
@@ -53,7 +56,7 @@ def predict(
         path, image, calib or [], _size(size), stated_by(layout, depth_scale, None, invalid)
     )
     loaded = shared.load_model(model, results, plugin)
-    needs = inputs.Needs(bool(loaded.config.method.inference_image), ply)
+    needs = inputs.Needs.of(loaded.config.method, cloud=ply)
     if path.suffix.lower() == ".parquet":
         if named != inputs.Named():
             raise UsageError("A manifest brings its own images, cameras and scale. Leave those flags out.")
@@ -65,7 +68,7 @@ def predict(
         raise UsageError("--split is for a manifest. Give one as --input, or the split's own folder.")
     else:
         found = inputs.from_files(path, named, needs, folder)
-    faults = predict_files(loaded, found, folder, previews=preview, clouds=ply)
+    faults = predict_files(loaded, found, folder, previews=preview, clouds=ply, confidences=confidence)
     print(f"Completed {len(found) - len(faults):,} of {len(found):,} frames, into {folder}", flush=True)
     if faults:
         sys.exit("\n".join([f"Error: {len(faults):,} could not be used.", *faults]))
@@ -87,9 +90,9 @@ def export(
 ) -> None:
     """Write a learned model as ONNX, for any height and width, and check it in ONNX Runtime."""
     from dcae_platform import plugins
+    from dcae_platform.inference.export import to_onnx
+    from dcae_platform.inference.ownership import is_export, require_ours
     from dcae_platform.model import read_checkpoint
-    from dcae_platform.serving.export import to_onnx
-    from dcae_platform.serving.ownership import is_export, require_ours
     from dcae_storage import atomic
 
     require_ours(file := shared.output_file(out, ".onnx"), is_export)
@@ -107,7 +110,7 @@ def register(
 ) -> None:
     """Put a model in MLflow's registry, from where mlflow.pyfunc loads it."""
     from dcae_platform.model import read_checkpoint
-    from dcae_platform.output import resolve_out
+    from dcae_platform.results.output import resolve_out
     from dcae_platform.tracking import models
 
     print(models.register(read_checkpoint(model, results), name, resolve_out(results)))
@@ -123,8 +126,8 @@ def submit(
 ) -> None:
     """Write and check the zip for KITTI's benchmark. It uploads nothing."""
     from dcae_platform.console import PROGRESS
-    from dcae_platform.serving.ownership import is_submission, require_ours
-    from dcae_platform.serving.submission import FRAMES, check_submission, write_submission
+    from dcae_platform.inference.ownership import is_submission, require_ours
+    from dcae_platform.inference.submission import FRAMES, check_submission, write_submission
     from dcae_storage.bucket import local_copy, location
     from dcae_storage.index import open_data
 

@@ -48,25 +48,23 @@ WaitOption = Annotated[
     typer.Option("--wait", help="Ask an autoscaler for nodes, and wait for them. Needs --cpus and --gpus."),
 ]
 CacheOption = Annotated[bool, typer.Option(help="Pack the frames into the frame cache first.")]
+MetricOption = Annotated[
+    list[str] | None,
+    typer.Option("--metric", metavar="FILE.py:FUNCTION", help="A metric of your own. May be repeated."),
+]
 AcceptOption = Annotated[
     bool,
     typer.Option("--accept-old-code", help="Use finished trials that differ only in the code that ran."),
 ]
-PluginOption = Annotated[Path | None, typer.Option(help="A Python file that registers a method of your own.")]
+PluginOption = Annotated[
+    Path | None, typer.Option(help="A Python file that registers a method or a layout of your own.")
+]
 MODEL_HELP = "A checkpoint; a study's folder, for its best; runs:/ID; or a method that needs no training."
 ModelOption = Annotated[str, typer.Option(help=MODEL_HELP)]
 ResultsOption = Annotated[
     str | None, typer.Option(help="The results folder whose MLflow store to use. Default: results.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
-ScaleOption = Annotated[
-    float | None,
-    typer.Option(callback=positive, help="PNG value of one metre. Default: 256, as in KITTI."),
-]
-
-
-def default_budget(data: str | None) -> str:
-    return "quick" if data else "demo"
 
 
 def parse_changes(pairs: list[str] | None) -> dict[str, Any]:
@@ -76,11 +74,15 @@ def parse_changes(pairs: list[str] | None) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in pair.partition("="))
         if not equals:
             raise UsageError(f"--set {pair} has no value. Write it as --set {key}=VALUE.")
-        try:
-            changes[key] = json.loads(text)
-        except ValueError:
-            changes[key] = text
+        changes[key] = parse_value(text)
     return changes
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def load_model(name: str, results: str | None, plugin: Path | None) -> "Model":

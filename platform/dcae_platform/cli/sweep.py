@@ -1,8 +1,9 @@
-"""`python sweeps/NAME.py` and `dcae sweep NAME`."""
+"""`python sweeps/NAME.py`, and `dcae sweep` with a name, a file, or a method to vary."""
 
+import ast
+import re
 import runpy
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,38 +16,63 @@ from dcae_platform.cli import shared
 if TYPE_CHECKING:
     from dcae_platform.study import Study
 
-# Everything after the name belongs to the sweep, `--help` too.
-PASS_THROUGH = {"allow_extra_args": True, "allow_interspersed_args": False}
+# Everything after the name belongs to the sweep, `--help` too. So do flags that come without a name.
+PASS_THROUGH = {"allow_extra_args": True, "allow_interspersed_args": False, "ignore_unknown_options": True}
 
 
 def sweep(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(help="A built-in sweep, such as guidance_position, or a .py file.")],
+    name: Annotated[
+        str | None, typer.Argument(help="A built-in sweep or a .py file. Without one, the sweeps are listed.")
+    ] = None,
 ) -> None:
-    """Run or resume a study. For its flags: dcae sweep NAME --help"""
+    """Run or resume a study: dcae sweep NAME, or dcae sweep --method M --vary KEY=a,b."""
     package = Path(__file__).parents[1]
     # A wheel carries the sweeps inside the package, and a checkout beside it.
     folder = package / "sweeps" if (package / "sweeps").is_dir() else package.parents[1] / "sweeps"
-    built_in = {path.stem: path for path in folder.glob("*.py")}
+    built_in = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    if name is None:
+        from dcae_platform.cli.listing import print_rows
+
+        texts = {
+            stem: ast.get_docstring(ast.parse(path.read_bytes())) or "" for stem, path in built_in.items()
+        }
+        return print_rows(
+            ["sweep", "question"], ([stem, text.partition("\n")[0]] for stem, text in texts.items())
+        )
+    if name.startswith("-"):
+        sys.argv = ["dcae sweep", name, *context.args]
+        return sweep_main(None)
     if name not in built_in and not (name.endswith(".py") and Path(name).is_file()):
         raise unknown("sweep", name, built_in)
     sys.argv = [name, *context.args]
     path = built_in.get(name, Path(name)).resolve()
     sys.path.insert(0, str(path.parent))  # As Python does for a script, so that it can import its neighbours.
     runpy.run_path(str(path), run_name="__main__")
+    return None
 
 
-def sweep_main(study: "Study") -> None:
+def sweep_main(declared: "Study | None") -> None:
+    """Without a study, the flags declare one."""
     from dcae_platform.search import Search
-    from dcae_platform.study import Ablation
 
-    app, searches = shared.new_app(), isinstance(study, Search)
+    app, searches, in_file = shared.new_app(), isinstance(declared, Search), declared is not None
     seeds_help = (
         "Fresh seeds for the winner and the default." if searches else "Seeds, which all variants share."
     )
 
-    @app.command(help=study.question)
+    @app.command(help=declared.question if declared else "An ablation of one method, without a file.")
     def run(
+        method: Annotated[
+            str | None, typer.Option(hidden=in_file, help="The method to vary. Default: dcae.")
+        ] = None,
+        vary: Annotated[
+            list[str] | None,
+            typer.Option(
+                hidden=in_file, metavar="KEY=a,b", help="A setting and its values. Further ones are crossed."
+            ),
+        ] = None,
+        plugin: shared.PluginOption = None,
         data: shared.DataOption = None,
         out: shared.OutOption = None,
         budget: shared.BudgetOption = None,
@@ -62,13 +88,20 @@ def sweep_main(study: "Study") -> None:
         ] = None,
         variants: Annotated[
             list[str] | None,
-            typer.Option("--variant", hidden=searches, help="Run only this variant. May be repeated."),
+            typer.Option("--variant", hidden=searches, help="Train only this variant. May be repeated."),
         ] = None,
         small: Annotated[
             bool,
             typer.Option("--small", hidden=searches, help="Take each network's -small form, for a CPU."),
         ] = False,
         settings: shared.SetOption = None,
+        metrics: shared.MetricOption = None,
+        objective: Annotated[
+            str | None, typer.Option(help="The score or metric for verdicts and searches. Default: rmse_mm.")
+        ] = None,
+        maximise: Annotated[
+            bool, typer.Option("--maximise", help="More of your own objective is better.")
+        ] = False,
         workers: shared.WorkersOption = 1,
         gpus: shared.GpusOption = None,
         cpus: shared.CpusOption = None,
@@ -80,50 +113,67 @@ def sweep_main(study: "Study") -> None:
             bool, typer.Option("--dry-run", help="List the trials and their cost, and run none.")
         ] = False,
     ) -> None:
-        from dcae_platform.cli import endings
-        from dcae_platform.console import say
-        from dcae_platform.output import resolve_out
-        from dcae_platform.placement import Request
-        from dcae_platform.preparation import prepare
-        from dcae_platform.runner import run_study
-        from dcae_platform.search.runner import prepare_search, run_search
-        from dcae_platform.trial_store import Options
+        from dcae_platform import api, plugins
+        from dcae_platform.cli import output
+        from dcae_platform.worker import own_metrics
 
-        budget, changes = budget or shared.default_budget(data), shared.parse_changes(settings)
-        where = (
-            data,
-            resolve_out(out),
-            Request(workers, cpus, gpus, parallel, wait),
-            Options(accept_old_code, dry_run),
+        if plugin:
+            plugins.load(plugin)
+        if declared and (method or vary):
+            raise UsageError("--method and --vary are for dcae sweep without a name. Here, use --set.")
+        study = declared or _varied(method or "dcae", vary or [])
+        study = replace(study, metrics=[*study.metrics, *own_metrics.named(metrics or [])])
+        if objective or maximise:
+            study = replace(study, objective=objective or study.objective, maximise=maximise)
+        flags = api.Flags(
+            budget=budget,
+            seeds=seeds,
+            changes=shared.parse_changes(settings),
+            trials=trials,
+            latency=latency,
+            baseline=baseline,
+            variants=variants or (),
+            small=small,
+            workers=workers,
+            gpus=gpus,
+            cpus=cpus,
+            parallel=parallel,
+            wait=wait,
+            cache=cache,
+            accept_old_code=accept_old_code,
         )
-        if isinstance(study, Search) and not (baseline or variants or small):
-            search = prepare_search(
-                study.configured(budget, changes), budget, trials or 20, seeds, latency, *where
-            )
-            if dry_run:
-                return endings.list_search(search)
-            say(search.selection.plan.title)
-            return endings.conclude_search(*run_search(search, cache=cache))
-        if not isinstance(study, Ablation) or trials or latency:
-            raise UsageError(
-                "--trials and --latency are for a search; --baseline, --variant and --small for an ablation."
-            )
-        sized = study.with_small_networks() if small else study
-        configured = sized.configured(budget, changes)
-        if baseline:
-            configured = replace(configured, baseline=sized.variant_named(baseline))
-        only = [sized.variant_named(name) for name in variants or []]
-        for key in changes:
-            if keeping := [
-                name
-                for name, variant in (configured.only(only) if only else configured).variants.items()
-                if isinstance(variant, Mapping) and {key, key.split(".")[0]} & set(variant)
-            ]:
-                say(f"--set {key} leaves out the variants that set it themselves: {', '.join(keeping)}.")
-        prepared = prepare(configured, budget, seeds, *where, only)
+        prepared = api.plan_study(study, data, out, flags, dry_run=dry_run)
         if dry_run:
-            return endings.list_trials(prepared)
-        say(prepared.plan.title)
-        return endings.conclude(run_study(prepared, cache=cache))
+            return output.list_planned(prepared)
+        finished = api.execute(prepared, flags)
+        if finished.results.plan.search:
+            return output.conclude_search(finished.results, finished.rerun)
+        return output.conclude(finished.results)
 
     shared.run_app(app)
+
+
+def _varied(method: str, given: list[str]) -> "Study":
+    """The first setting's values are the variants, and the first of those is the baseline."""
+    from dcae_core import presets
+    from dcae_platform.plan import short_key
+    from dcae_platform.study import Ablation
+
+    levels = {}
+    for key, _, text in (map(str.strip, each.partition("=")) for each in given):
+        values = list(dict.fromkeys(value.strip() for value in text.split(",")))
+        if len(values) < 2 or "" in values or key in levels:
+            raise UsageError(f"Give --vary {key} once, with two values or more, as in --vary {key}=a,b.")
+        levels[key] = values
+    if not levels:
+        raise UsageError(
+            f"Say what to vary, as in --vary loss.depth_norm=1,2. dcae settings {method} lists the keys."
+        )
+    (key, values), *others = levels.items()
+    return Ablation(
+        re.sub(r"[^\w-]+", "_", "_".join([method, *map(short_key, levels)])),
+        presets.named(method),
+        {f"{short_key(key)}={value}": {key: shared.parse_value(value)} for value in values},
+        {factor: list(map(shared.parse_value, texts)) for factor, texts in others},
+        question=f"How does {method} depend on {' and '.join(levels)}?",
+    )

@@ -18,6 +18,10 @@ def train(
         str | None,
         typer.Option(help="A search's winner.json or a trial's result.json, in place of --method."),
     ] = None,
+    init: Annotated[
+        str | None,
+        typer.Option(help="A model to start from. Without --method or --config, its own run goes on."),
+    ] = None,
     plugin: shared.PluginOption = None,
     data: shared.DataOption = None,
     out: shared.OutOption = None,
@@ -34,20 +38,23 @@ def train(
     """Train one model on Ray Train, and leave it in OUT/model.safetensors."""
     from dcae_core import presets
     from dcae_platform import plugins
-    from dcae_platform.cli.endings import conclude
+    from dcae_platform.api import default_budget
     from dcae_platform.cli.evaluate import print_scores
-    from dcae_platform.config_file import read_config
+    from dcae_platform.cli.output import conclude
     from dcae_platform.console import say
-    from dcae_platform.data import Data
-    from dcae_platform.model_file import model_path, original_of
-    from dcae_platform.output import resolve_out
+    from dcae_platform.data.dataset import Data
+    from dcae_platform.model import read_checkpoint
     from dcae_platform.placement import Request
-    from dcae_platform.preparation import prepare
-    from dcae_platform.rerun import data_for_rerun
-    from dcae_platform.runner import run_study
+    from dcae_platform.records.trial import TrialFolder
+    from dcae_platform.results.model_file import model_path, original_of
+    from dcae_platform.results.output import resolve_out
+    from dcae_platform.run.config_file import read_config
+    from dcae_platform.run.preparation import prepare
+    from dcae_platform.run.rerun import data_for_rerun
+    from dcae_platform.run.runner import run_study
+    from dcae_platform.run.starts import from_record
+    from dcae_platform.run.trial_store import Options
     from dcae_platform.study import Ablation
-    from dcae_platform.trial import TrialFolder
-    from dcae_platform.trial_store import Options
     from dcae_storage import atomic
     from dcae_storage.bucket import location
 
@@ -60,11 +67,20 @@ def train(
         name, file = Path(config).stem, read_config(location(config))
         base = file.config
         if file.record:
+            base = from_record(base, location(config))
             name, source = base.method.name, data_for_rerun(location(config), file.record, base, data)
+    elif init and not method:
+        earlier_run = read_checkpoint(init, out)
+        # On the next seed, or it would see the very crops that it has seen.
+        base = earlier_run.config.changed({"seed": earlier_run.config.seed + 1, "precision": "auto"})
+        name = base.method.name
+        budget = budget or (default_budget(data) if "imported" in earlier_run.notes else None)
     else:
-        name, budget = method or "dcae", budget or shared.default_budget(data)
+        name, budget = method or "dcae", budget or default_budget(data)
         base = presets.named(name)
-    study = Ablation("train", base, {name: {}}).configured(budget, shared.parse_changes(settings))
+    study = Ablation("train", base.changed({"init": init}) if init else base, {name: {}}).configured(
+        budget, shared.parse_changes(settings)
+    )
     folder, request = resolve_out(out), Request(workers, cpus, gpus, wait=wait)
     original_of(folder / study.name)  # A refusal must come before the training.
     prepared = prepare(

@@ -135,12 +135,17 @@ def unwrapped(error: BaseException) -> BaseException:
 
 def cluster_address() -> str | None:
     """Of the cluster that a study would join. None if it would start an embedded Ray."""
+    if ray.is_initialized():
+        return str(ray.get_runtime_context().gcs_address)
     address = os.environ.get("RAY_ADDRESS") or _local_cluster()
     return None if address == "local" else address
 
 
 @contextmanager
 def connected() -> Iterator[Cluster]:
+    if ray.is_initialized():  # By the program that runs the study, which keeps it
+        yield Cluster(embedded=False)
+        return
     address = cluster_address()
     embedded = address is None
     environment = _private_environment() if embedded else {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}

@@ -20,10 +20,10 @@ from torch import distributed
 from dcae_core import hardware
 from dcae_core.workers import Workers
 from dcae_platform.engines.cluster import Cluster
-from dcae_platform.job import Job, RetryPolicy, attempt, record_failure, stop_if_disk_full
 from dcae_platform.placement import Placement
-from dcae_platform.trial import Outcome
-from dcae_platform.work import run_trial
+from dcae_platform.records.trial import Outcome
+from dcae_platform.worker.job import Job, RetryPolicy, attempt, record_failure, stop_if_disk_full
+from dcae_platform.worker.work import run_trial
 from dcae_storage import locks
 
 

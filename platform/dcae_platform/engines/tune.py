@@ -22,10 +22,10 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from dcae_platform.engines.cluster import Cluster, NodeWaiter, unwrapped
-from dcae_platform.job import Job, JobSource, RetryPolicy, attempt
 from dcae_platform.placement import Placement
-from dcae_platform.trial import Outcome, TrialResult
-from dcae_platform.work import run_alone
+from dcae_platform.records.trial import Outcome, TrialResult
+from dcae_platform.worker.job import Job, JobSource, RetryPolicy, attempt
+from dcae_platform.worker.work import run_alone
 
 Work = Callable[[Job, Placement], Outcome]
 _RECOUNT_S = 2.0
@@ -132,7 +132,7 @@ class _Ends(tune.Callback):
 def _trial(config: dict[str, Job], placement: Placement, cluster: Cluster, work: Work) -> None:
     job = config["job"]
     if placement.workers > 1:
-        from dcae_platform.engines.train import run_on_train  # Seconds of imports that other trials skip.
+        from dcae_platform.engines.train import run_on_train
 
         outcome = run_on_train(job, placement, cluster)
     else:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from dcae_core.metrics import DISTANCE_BANDS_M
-from dcae_platform.data_label import DataLabel
+from dcae_platform.data.label import DataLabel
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from dcae_core.metrics import SCORE_NAMES
 from dcae_platform.report.summary import Summary
 from dcae_platform.report.table import TextTable
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -34,13 +34,18 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 def records(results: StudyResults, summaries: Sequence[Summary]) -> list[dict[str, Any]]:
     """A row of plain values for each row of the main table. A margin is half of the 95% interval."""
     varied = dict.fromkeys(key for cell in results.plan.trials for key in cell.factors | cell.sampled)
-    rows = []
+    rows, by_rmse, further = [], results.plan.objective.name == "rmse_mm", results.further_scores
     for summary in summaries:
         cell, comparison = summary.first, summary.comparison
         change = comparison.change if comparison else None
         row: dict[str, Any] = {"study": results.plan.name, "variant": cell.variant}
         row |= {key: (cell.factors | cell.sampled).get(key) for key in varied}
-        row |= {"reference": cell.reference, "trials": len(summary.cells), "complete": len(summary.scores)}
+        row |= {
+            "reference": cell.reference,
+            "origin": cell.origin,
+            "trials": len(summary.cells),
+            "complete": len(summary.scores),
+        }
         row |= {
             "supervision": cell.supervision,
             "inputs": cell.inputs,
@@ -48,12 +53,15 @@ def records(results: StudyResults, summaries: Sequence[Summary]) -> list[dict[st
             "latency_ms": summary.latency_ms,
             "flags": summary.flags,
             "baseline": summary.base,
-            "rmse_change_mm": change.mean if change else None,
-            "rmse_change_mm_margin": change.margin if change else None,
+            "objective": results.plan.objective.name,
+            "change": change.mean if change else None,
+            "change_margin": change.margin if change else None,
+            "rmse_change_mm": change.mean if change and by_rmse else None,
+            "rmse_change_mm_margin": change.margin if change and by_rmse else None,
             "p_holm": comparison.p if comparison else None,
             "verdict": comparison.verdict if comparison else None,
         }
-        for name in SCORE_NAMES:
+        for name in (*SCORE_NAMES, *further):
             value = summary.of(name)
             row |= {name: value.mean if value else None, f"{name}_margin": value.margin if value else None}
         rows.append(row | results.plan.data.columns())

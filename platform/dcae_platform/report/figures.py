@@ -12,27 +12,30 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from dcae_core.metrics import MAPPING_CONTRAST
+from dcae_core.metrics import CONFIDENT_SCORES
 from dcae_platform.plan import short_key
 from dcae_platform.report import columns
 from dcae_platform.report.canvas import COLOURS, log_if_wide, panels, png, styled
+from dcae_platform.report.columns import Column
+from dcae_platform.report.further_columns import objective_column
 from dcae_platform.report.pictures import ranges_m
 from dcae_platform.report.summary import Summary
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
 
-_MAX_PANELS = 24
+_MAX_PANELS, _MAX_CURVES = 24, 10
+_STARTS = ("untrained", "before fine-tuning")
 
 
 @styled()
 def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
     """The error over each numeric setting, with a line for each variant: the paper's Figure 6."""
-    plan, rmse = results.plan, columns.rmse_column(results.plan.data)
+    plan, goal = results.plan, objective_column(results)
     lines: dict[tuple[str, str], dict[str, dict[float, Summary]]] = {}
     for axis in plan.axes:
         is_factor = any(axis in row.first.factors for row in summaries)
-        for row in (row for row in summaries if row.scores):
+        for row in (row for row in summaries if row.of(goal.score)):
             cell = row.first
-            if (axis not in cell.factors if is_factor else cell.reference) or cell.variant == "untrained":
+            if (axis not in cell.factors if is_factor else cell.reference) or cell.variant in _STARTS:
                 continue
             others = ", ".join(f"{short_key(k)}={level}" for k, level in cell.factors.items() if k != axis)
             if (x := _setting(results.by_trial[cell.trial_id].config, axis)) is not None:
@@ -44,7 +47,7 @@ def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
         drawn = []
         for rows in named.values():
             xs = sorted(rows)
-            seeds = [[scores.rmse_mm * rmse.scale for scores in rows[x].scores.values()] for x in xs]
+            seeds = [_values(rows[x], goal) for x in xs]
             style = "--" if rows[xs[0]].first.reference else "o-"
             drawn += axes.plot(xs, [np.mean(values) for values in seeds], style, markersize=4)
             low, high = (list(map(edge, seeds)) for edge in (min, max))
@@ -56,7 +59,7 @@ def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
         ):
             axes.set_xscale("symlog", linthresh=positive[0], linscale=0.9)  # The levels grow by a ratio.
         axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
-        axes.set(title=others, xlabel=short_key(axis), ylabel=rmse.heading)
+        axes.set(title=others, xlabel=short_key(axis), ylabel=goal.heading)
         if any(named):
             axes.legend(drawn, named)
         log_if_wide(axes)
@@ -65,26 +68,26 @@ def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
 
 @styled()
 def intervals(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
-    """Each seed's RMSE, the mean and its interval, with IP-Basic on the same input for scale."""
-    groups, rmse = _groups(summaries), columns.rmse_column(results.plan.data)
+    """Each seed's objective, the mean and its interval, with IP-Basic on the same input for scale."""
+    groups, goal = _groups(summaries), objective_column(results)
     figure, grid = panels(results.plan, len(groups), 1.2 + 0.3 * max(map(len, groups.values())))
     anchors = [row for row in summaries if row.first.reference and row.first.variant == "ip-basic"]
     for axes, (group, rows) in zip(grid, groups.items(), strict=True):
         for position, summary in enumerate(rows):
-            if mean := summary.of("rmse_mm"):
-                margin = None if mean.margin is None else mean.margin * rmse.scale
+            if mean := summary.of(goal.score):
+                margin = None if mean.margin is None else mean.margin * goal.scale
                 axes.errorbar(
-                    mean.mean * rmse.scale, position, xerr=margin, fmt="o", color=f"C{position}", capsize=4
+                    mean.mean * goal.scale, position, xerr=margin, fmt="o", color=f"C{position}", capsize=4
                 )
-                seeds = [scores.rmse_mm * rmse.scale for scores in summary.scores.values()]
+                seeds = _values(summary, goal)
                 axes.plot(seeds, [position] * len(seeds), "k|", alpha=0.6)
         for anchor in anchors:
             if anchor.first.factors.items() <= rows[0].first.factors.items() and (
-                score := anchor.of("rmse_mm")
+                score := anchor.of(goal.score)
             ):
-                axes.axvline(score.mean * rmse.scale, color="grey", linestyle="--")
+                axes.axvline(score.mean * goal.scale, color="grey", linestyle="--")
         axes.set_yticks(range(len(rows)), [summary.first.variant for summary in rows])
-        axes.set(title=group, xlabel=rmse.heading, ylim=(len(rows) - 0.5, -0.5))
+        axes.set(title=group, xlabel=goal.heading, ylim=(len(rows) - 0.5, -0.5))
     return png(figure)
 
 
@@ -111,14 +114,33 @@ def regions(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
 
 
 @styled()
+def sparsification(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
+    """The RMSE as the least confident pixels are dropped, for the rows that give a confidence."""
+    rmse = columns.rmse_column(results.plan.data)
+    if not (rows := [row for row in summaries if row.of("ause_mm")][: len(COLOURS)]):
+        return None
+    figure, [axes] = panels(results.plan, 1, 3.4)
+    kept, drawn = {"rmse_mm": 1.0} | CONFIDENT_SCORES, []
+    for row in rows:
+        values = [value.mean * rmse.scale if (value := row.of(name)) else np.nan for name in kept]
+        drawn += axes.plot(
+            [100 * (1 - share) for share in kept.values()], values, ".--" if row.first.reference else ".-"
+        )
+    axes.set(xlabel="least confident pixels dropped, %", ylabel=rmse.heading)
+    axes.legend(
+        drawn, [", ".join(filter(None, [row.first.name, row.first.group])) for row in rows], fontsize=8
+    )
+    log_if_wide(axes)
+    return png(figure)
+
+
+@styled()
 def curves(results: StudyResults, summaries: Sequence[Summary]) -> list[bytes]:
     """Each curve's mean over the seeds that completed, in a band from the lowest to the highest."""
     rmse = columns.rmse_column(results.plan.data)
-    wanted = [
-        ("curve/rmse_mm", rmse.heading, rmse.scale),
-        ("loss/depth", "depth loss", 1),
-        (MAPPING_CONTRAST, "contrast that the mapping keeps", 1),
-    ]
+    names = dict.fromkeys(point.name for result in results.by_trial.values() for point in result.curve)
+    others = [(name, name.replace("/", ": "), 1.0) for name in names if not name.startswith("curve/")]
+    wanted = [("curve/rmse_mm", rmse.heading, rmse.scale), *others][:_MAX_CURVES]
     plots = []
     for name, label, scale in wanted:
         found: dict[str, dict[tuple[int, str], list[dict[int, float]]]] = {}
@@ -160,6 +182,14 @@ def colour_scales(*, indoor: bool) -> bytes:
         bar.ax.xaxis.set_major_formatter("{x:g}")
         bar.minorticks_off()
     return png(figure)
+
+
+def _values(row: Summary, column: Column) -> list[float]:
+    return [
+        value * column.scale
+        for scores in row.scores.values()
+        if (value := scores.get(column.score)) is not None
+    ]
 
 
 def _groups(summaries: Sequence[Summary]) -> dict[str, list[Summary]]:

@@ -5,7 +5,7 @@ from dcae_platform.report.html import REPORT_FILE, report_page
 from dcae_platform.report.overview import write_overview
 from dcae_platform.report.summary import summarise
 from dcae_platform.report.table import tables
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
 from dcae_storage import atomic
 from dcae_storage.bucket import Location
 

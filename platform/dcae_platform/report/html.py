@@ -6,13 +6,15 @@ from typing import Any
 import jinja2
 
 from dcae_platform.console import duration
+from dcae_platform.records.trial import TrialFolder
 from dcae_platform.report import columns, figures, search_figures, table
 from dcae_platform.report.summary import Summary, summarise
-from dcae_platform.results import RESULTS_FILE, StudyResults
-from dcae_platform.trial import TrialFolder
+from dcae_platform.results.table import RESULTS_FILE, StudyResults
+from dcae_storage.bucket import children
 
 REPORT_FILE = "report.html"
 _MAX_PICTURED = 60
+_USUAL_PICTURES = ("input", "truth", "prediction", "error")
 
 
 def render(template: str, **values: Any) -> str:
@@ -45,6 +47,14 @@ def report_page(results: StudyResults, summaries: list[Summary]) -> str:
         path = TrialFolder.of(results.out, trial_id).pictures / f"{name}.jpg"
         return path.read_bytes() if path.exists() else None
 
+    def own_map(trial_id: str) -> str:
+        """The name of the first further map that its method returned."""
+        names = (
+            path.name.removesuffix(".jpg")
+            for path in children(TrialFolder.of(results.out, trial_id).pictures)
+        )
+        return next((name for name in names if name not in _USUAL_PICTURES), "")
+
     # Each row is pictured by its first seed that completed, never by its best.
     firsts = (next((cell for cell in row.cells if cell.seed in row.scores), None) for row in summaries)
     return render(
@@ -53,10 +63,12 @@ def report_page(results: StudyResults, summaries: list[Summary]) -> str:
         trends=figures.trends(results, summaries),
         intervals=figures.intervals(results, summaries),
         regions=figures.regions(results, summaries),
+        sparsification=figures.sparsification(results, summaries),
         curves=figures.curves(results, summaries),
         scales=figures.colour_scales(indoor=plan.data.indoor),
         pictured=[cell for cell in firsts if cell][:_MAX_PICTURED],
         picture=picture,
+        own_map=own_map,
         **shared,
     )
 

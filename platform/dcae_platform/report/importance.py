@@ -27,7 +27,9 @@ def importance(drawn: Sequence[Mapping[str, Any]], errors: Sequence[float]) -> d
         columns = [values] if numeric else [[v == level for v in values] for level in dict.fromkeys(values)]
         features += columns
         owners += [name] * len(columns)
-    forest = RandomForestRegressor(200, random_state=0).fit(np.array(features, float).T, np.log1p(errors))
+    forest = RandomForestRegressor(200, random_state=0).fit(
+        np.array(features, float).T, np.log1p(errors) if min(errors) >= 0 else errors
+    )
     shares = dict.fromkeys(owners, 0.0)
     for name, share in zip(owners, forest.feature_importances_, strict=True):
         shares[name] += float(share)

@@ -5,13 +5,13 @@ import json
 from dataclasses import dataclass
 
 from dcae_core.errors import UsageError
-from dcae_platform.output import holding
 from dcae_platform.plan import Cell, short_key
 from dcae_platform.report import columns
 from dcae_platform.report.html import render
 from dcae_platform.report.summary import Summary, summarise
 from dcae_platform.report.table import Row, TextTable, score_text
-from dcae_platform.results import RESULTS_FILE, StudyResults
+from dcae_platform.results.output import holding
+from dcae_platform.results.table import RESULTS_FILE, StudyResults
 from dcae_storage import atomic
 from dcae_storage.bucket import Location
 
@@ -51,11 +51,11 @@ def write_overview(out: Location) -> Location:
             (folder.name, plan, ", ".join(f"{verdicts.count(v)} {v}" for v in sorted(set(verdicts))))
         )
         usual = _precision(results, [cell for cell in plan.trials if not cell.model_id])
-        for row in [] if plan.search else summaries:
-            labels = "Trained on ground truth" if "ground truth" in row.first.supervision else "Label-free"
+        for row in [] if plan.search else [row for row in summaries if not row.first.origin]:
+            labels = "Trained on ground truth" if "ground truth" in row.first.supervision else "Unsupervised"
             precision = usual if row.first.reference or row.first.model_id else _precision(results, row.cells)
             budget = ", in ".join(filter(None, [plan.budget.partition(":")[2], precision]))
-            caption = f"{labels}, on {plan.data}{_thinning(results, row)}. Budget{budget}. "
+            caption = f"{labels}, on {plan.data_text}{_thinning(results, row)}. Budget{budget}. "
             caption += f"Code {plan.code or 'not recorded'}."
             protocols.setdefault((plan.data.digest, caption), {}).setdefault(row.trial_ids, []).append(
                 _Use(results, row)

@@ -1,5 +1,6 @@
 """Pictures of one frame. Their scales are fixed, so that any two trials can be compared by eye."""
 
+import re
 from typing import TYPE_CHECKING
 
 import cv2
@@ -32,9 +33,11 @@ def write_pictures(
         "prediction": coloured_depth(depth_m, depth_range_m),
         "error": _coloured(thickened(error_m), error_range_m, cv2.COLORMAP_PLASMA),
     }
-    if prediction.latent is not None:
-        latent = prediction.latent[0, 0].float().cpu().numpy()
-        pictures["latent"] = (255 * _position(latent, *np.quantile(latent, [0.01, 0.99]))).astype(np.uint8)
+    confidence = {} if prediction.confidence is None else {"confidence": prediction.confidence}
+    for name, maps in {**confidence, **prediction.maps}.items():
+        if re.fullmatch(r"[^\W_]\w*", name) and name not in pictures and maps.dim() == 4:
+            first = np.nan_to_num(maps[0, 0].float().cpu().numpy())
+            pictures[name] = (255 * _position(first, *np.quantile(first, [0.01, 0.99]))).astype(np.uint8)
     for name, pixels in pictures.items():
         with atomic_path(folder / f"{name}.jpg") as scratch:
             Image.fromarray(pixels).save(scratch, "JPEG", quality=85)

@@ -7,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from dcae_platform.plan import short_key
+from dcae_platform.records.trial import TrialResult
 from dcae_platform.report.canvas import log_if_wide, panels, png, styled
-from dcae_platform.report.columns import rmse_column
+from dcae_platform.report.further_columns import objective_column
 from dcae_platform.report.importance import FEWEST_TRIALS, importance
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
 
 _COLOURS = {"complete": "C0", "pruned": "darkgrey"}
 
@@ -18,13 +19,19 @@ _COLOURS = {"complete": "C0", "pruned": "darkgrey"}
 @styled()
 def history(results: StudyResults) -> bytes:
     """The best error so far, each trial's curve, and error against latency."""
-    plan, rmse = results.plan, rmse_column(results.plan.data)
+    plan, goal = results.plan, objective_column(results)
     figure, (progress, curves, costs) = panels(plan, 3, 3.4)
     trials = [results.by_trial[cell.trial_id] for cell in plan.trials]
     numbers = [int(cell.variant.removeprefix("trial ")) for cell in plan.trials]
-    errors = np.array([trial.scores.rmse_mm * rmse.scale if trial.scores else np.nan for trial in trials])
+    errors = np.array([_value(trial, goal.score) * goal.scale for trial in trials])
     progress.plot(numbers, errors, "o", label="complete")
-    progress.step(numbers, np.fmin.accumulate(errors), where="post", color="C1", label="best so far")
+    progress.step(
+        numbers,
+        (np.fmax if plan.objective.maximise else np.fmin).accumulate(errors),
+        where="post",
+        color="C1",
+        label="best so far",
+    )
     for state, marker in (("pruned", "|"), ("diverged", "x"), ("failed", "+")):
         # On the axis, since they have no score that could be set beside the others.
         if at := [number for number, trial in zip(numbers, trials, strict=True) if trial.state == state]:
@@ -36,15 +43,15 @@ def history(results: StudyResults) -> bytes:
                 label=state,
                 transform=progress.get_xaxis_transform(),
             )
-    progress.set(title="History", xlabel="trial", ylabel=f"held-out {rmse.heading}")
+    progress.set(title="History", xlabel="trial", ylabel=f"held-out {goal.heading}")
     progress.xaxis.set_major_locator(MaxNLocator(integer=True))
     progress.legend()
 
     for trial in trials:
-        curve = trial.curve_of("curve/rmse_mm")
+        curve = trial.curve_of(f"curve/{goal.score}")
         curves.plot(
             list(curve),
-            np.array(list(curve.values())) * rmse.scale,
+            np.array(list(curve.values())) * goal.scale,
             ".-",
             color=_COLOURS.get(trial.state, "C3"),
             linewidth=1,
@@ -73,28 +80,36 @@ def parameters(results: StudyResults) -> bytes | None:
     Those are the errors at the first rung, which pruned trials have too. The few that complete did well, and
     say little of what makes a trial do badly.
     """
-    plan, rmse = results.plan, rmse_column(results.plan.data)
+    plan, goal = results.plan, objective_column(results)
     rungs = plan.search.rungs if plan.search else []
-    drawn, errors_mm, colours = [], [], []
+    drawn, errors, colours = [], [], []
     for cell in plan.trials:
         result = results.by_trial[cell.trial_id]
-        if result.state in _COLOURS:
+        curve = result.curve_of(f"curve/{goal.score}")
+        value = curve.get(rungs[0], np.nan) if rungs else _value(result, goal.score)
+        if result.state in _COLOURS and not np.isnan(value):
             drawn.append(cell.sampled)
-            final_mm = result.scores.rmse_mm if result.scores else np.nan
-            errors_mm.append(result.curve_of("curve/rmse_mm")[rungs[0]] if rungs else final_mm)
+            errors.append(value)
             colours.append(_COLOURS[result.state])
     if len(drawn) < FEWEST_TRIALS:
         return None
-    shares = importance(drawn, errors_mm)
+    shares = importance(drawn, errors)
     figure, (bars, *slices) = panels(plan, 1 + len(shares), 2.5, across=4)
     bars.barh([short_key(key) for key in shares], list(shares.values()))
     bars.invert_yaxis()
     bars.set(xlabel="importance")
     for axes, key in zip(slices, shares, strict=True):
-        points = zip(drawn, errors_mm, colours, strict=True)
-        _slice(axes, [(each[key], mm * rmse.scale, colour) for each, mm, colour in points if key in each])
-        axes.set(xlabel=short_key(key), ylabel=rmse.heading)
+        points = zip(drawn, errors, colours, strict=True)
+        _slice(
+            axes, [(each[key], value * goal.scale, colour) for each, value, colour in points if key in each]
+        )
+        axes.set(xlabel=short_key(key), ylabel=goal.heading)
     return png(figure)
+
+
+def _value(result: TrialResult, score: str) -> float:
+    value = result.scores.get(score) if result.scores else None
+    return np.nan if value is None else value
 
 
 def _slice(axes: Axes, points: list[tuple[Any, float, str]]) -> None:

@@ -1,6 +1,6 @@
 """Intervals over seeds, and verdicts on paired differences."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
@@ -36,14 +36,15 @@ def estimate(values: Sequence[float]) -> Estimate | None:
     return Estimate(float(np.mean(values)), float(stdtrit(len(values) - 1, 1 - ALPHA / 2) * _error(values)))
 
 
-def compare(family: Mapping[Key, Pairs]) -> dict[Key, Comparison]:
-    """Paired t tests, corrected so that the chance of any false verdict in the family is at most 5%."""
+def compare(family: Mapping[Key, Pairs], same: Collection[Key] = ()) -> dict[Key, Comparison]:
+    """Paired t tests, corrected so that the chance of any false verdict in the family is at most 5%.
+
+    The comparisons in `same` are of a model with itself, and are not tested.
+    """
     changes = {
         key: [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
         for key, pairs in family.items()
     }
-    # Errors that agree to the last bit come from one model, and there is nothing to test.
-    same = {key for key, values in changes.items() if values and all(a == b for a, b in family[key])}
     adjusted = holm(
         {key: _p_value(values) for key, values in changes.items() if len(values) > 1 and key not in same}
     )

@@ -1,5 +1,6 @@
 """A study's tables as plain text, which the terminal, the page and the exports each set in their own way."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from dcae_platform.plan import Cell, Plan, short_key
 from dcae_platform.report import columns
 from dcae_platform.report.columns import Column
+from dcae_platform.report.further_columns import further_columns, objective_column
 from dcae_platform.report.statistics import Comparison, Estimate
 from dcae_platform.report.summary import Summary, factor_effects
-from dcae_platform.results import WITHOUT_FILES, StudyResults
+from dcae_platform.results.table import WITHOUT_FILES, StudyResults
 
 Row = dict[str, str]  # Text by heading
 _WORDS = (
@@ -56,9 +58,12 @@ def tables(results: StudyResults, summaries: list[Summary], *, full: bool) -> li
     plan = results.plan
     if plan.search:
         return [_search_table(results, full=full)]
-    shown = columns.headline(plan.data)
-    table = _variant_table(plan, summaries, shown, columns.further(plan.data) * full, published=full)
-    return [table, *_effect_tables(plan, summaries)]
+    shown, goal = [*columns.headline(plan.data), *further_columns(results)], objective_column(results)
+    further = [each for each in columns.further(plan.data) if full and each.score != goal.score]
+    return [
+        _variant_table(plan, summaries, goal, shown, further, published=full),
+        *_effect_tables(plan, summaries, goal),
+    ]
 
 
 def breakdown(plan: Plan, summaries: Sequence[Summary]) -> TextTable:
@@ -79,7 +84,13 @@ def score_text(column: Column, value: Estimate | None, sign: str = "-") -> str:
 
 
 def _variant_table(
-    plan: Plan, summaries: list[Summary], shown: list[Column], further: list[Column], *, published: bool
+    plan: Plan,
+    summaries: list[Summary],
+    goal: Column,
+    shown: list[Column],
+    further: list[Column],
+    *,
+    published: bool,
 ) -> TextTable:
     paper = plan.published if published else None
     quoted = [column for column in shown if paper and column.score in paper.scores]
@@ -94,7 +105,9 @@ def _variant_table(
         rows.append(
             {"seeds": "" if cell.reference else str(len(summary.scores))}
             | {column.heading: score_text(column, summary.of(column.score)) for column in shown}
-            | _compared(plan, f"RMSE vs {'base' if plan.sectioned else plan.baseline}", summary.comparison)
+            | _compared(
+                goal, f"{goal.name} vs {'base' if plan.sectioned else plan.baseline}", summary.comparison
+            )
             | {"parameters": f"{summary.parameters:,}" if summary.parameters else ""}
             | (_needs(summary) if plan.sectioned else {})
             | (figures(cell.variant) if like_paper else dict.fromkeys(figures(""), ""))
@@ -123,16 +136,17 @@ def _sections(summaries: Sequence[Summary], rows: Sequence[Row]) -> dict[str, li
     for summary, row in zip(summaries, rows, strict=True):
         cell = summary.first
         apart = cell.reference and not (cell.group and cell.group in sections)
-        sections.setdefault("no training" if apart else cell.group, []).append(
-            {"variant": cell.label if apart else cell.variant} | row
+        title = "trained elsewhere" if cell.origin else "no training"
+        sections.setdefault(title if apart else cell.group, []).append(
+            {"variant": cell.label if apart else cell.name} | row
         )
     return sections
 
 
-def _compared(plan: Plan, heading: str, comparison: Comparison | None) -> Row:
+def _compared(column: Column, heading: str, comparison: Comparison | None) -> Row:
     if comparison is None:
         return {heading: "", "p": "", "verdict": ""}
-    column, change, p = columns.rmse_column(plan.data), comparison.change, comparison.p
+    change, p = comparison.change, comparison.p
     if change and change.margin and change.margin * column.scale < 5 * 10**-column.digits:
         column = replace(column, digits=column.digits + 1)  # Or a real difference could read 0 ± 0.
     p_text = "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
@@ -167,28 +181,30 @@ def _training_note(plan: Plan) -> str:
 
 
 def _remarks(plan: Plan) -> list[str]:
-    if not any(cell.old_code for cell in plan.cells):
-        return plan.remarks
-    return [
-        *plan.remarks,
-        "Trials from old code were trained before a change to it, and accepted as they are.",
-    ]
+    remarks = list(plan.remarks)
+    if any(cell.old_code for cell in plan.cells):
+        remarks.append("Trials from old code were trained before a change to it, and accepted as they are.")
+    if any(cell.origin for cell in plan.cells):
+        remarks.append(
+            "Rows trained elsewhere had data, supervision and budgets of their own, and enter no test."
+        )
+    return remarks
 
 
-def _effect_tables(plan: Plan, summaries: list[Summary]) -> list[TextTable]:
-    heading = f"change of {columns.rmse_column(plan.data).heading}"
+def _effect_tables(plan: Plan, summaries: list[Summary], goal: Column) -> list[TextTable]:
+    heading = f"change of {goal.heading}"
     rows = [
         {"factor": short_key(effect.factor), "level": str(effect.level), "against": str(effect.first_level)}
-        | _compared(plan, heading, effect.comparison)
-        for effect in factor_effects(summaries)
+        | _compared(goal, heading, effect.comparison)
+        for effect in factor_effects(summaries, plan.objective)
     ]
     note = "Averaged over the variants and other factors, paired by seed, and Holm-corrected over this table."
     return [TextTable.of(f"Effect of each factor ({plan.data.name} data)", {"": rows}, note)] if rows else []
 
 
 def _search_table(results: StudyResults, *, full: bool) -> TextTable:
-    plan, rmse = results.plan, columns.rmse_column(results.plan.data)
-    outcome = plan.search
+    plan, goal = results.plan, objective_column(results)
+    outcome, shown = plan.search, [goal, *further_columns(results)]
 
     def row(cell: Cell) -> Row:
         result = results.by_trial[cell.trial_id]
@@ -201,7 +217,12 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
         drawn = {short_key(key): _value_text(cell.sampled.get(key, "")) for key in parameters}
         return {
             "variant": cell.variant,
-            f"held-out {rmse.heading}": rmse.text(result.scores.rmse_mm if result.scores else None),
+            **{
+                f"held-out {each.heading}": each.text(
+                    result.scores.get(each.score) if result.scores else None
+                )
+                for each in shown
+            },
             "latency ms": f"{result.latency_ms:,.1f}" if result.latency_ms else "",
             "state": ", ".join(marks),
             **(
@@ -212,8 +233,8 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
         }
 
     def rank(cell: Cell) -> float:
-        scores = results.by_trial[cell.trial_id].scores
-        return scores.rmse_mm if scores else 0
+        loss = plan.objective.loss(results.by_trial[cell.trial_id].scores)
+        return math.inf if loss is None else loss
 
     parameters = dict.fromkeys(key for cell in plan.trials for key in cell.sampled)
     ranked = sorted(plan.trials, key=rank)

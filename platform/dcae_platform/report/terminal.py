@@ -6,7 +6,7 @@ from rich.table import Table
 from dcae_platform.console import console
 from dcae_platform.report.summary import summarise
 from dcae_platform.report.table import tables
-from dcae_platform.results import StudyResults
+from dcae_platform.results.table import StudyResults
 
 _NARROW = 110
 _SPARED_IF_NARROW = ("MAE mm", "δ1", "p", "inputs", "parameters")

@@ -10,14 +10,15 @@ from typing import Any
 
 from optuna.trial import FixedTrial, FrozenTrial, Trial, TrialState
 
-from dcae_platform import plan, trial_store
-from dcae_platform.job import Job
-from dcae_platform.monitor import Monitor
+from dcae_platform import plan
 from dcae_platform.plan import Cell, SearchOutcome
-from dcae_platform.preparation import Prepared
+from dcae_platform.records.trial import Outcome
+from dcae_platform.run import trial_store
+from dcae_platform.run.monitor import Monitor
+from dcae_platform.run.preparation import Prepared
 from dcae_platform.search.history import History
 from dcae_platform.search.space import Search
-from dcae_platform.trial import Outcome
+from dcae_platform.worker.job import Job
 
 MakeJob = Callable[[trial_store.Trial, int | None], Job]
 
@@ -36,7 +37,7 @@ class Driver:
     ) -> None:
         """`accepted` has the parameters of an earlier search's trials, which this one is to take over."""
         self._search, self._study, self._monitor = search, study, monitor
-        self._history = history
+        self._history, self._curve = history, f"curve/{study.plan.objective.name}"
         self._cells: list[Cell] = []
         self._open: dict[str, list[Trial]] = {}
         self._ready = deque[tuple[str, int | None]]()  # Trial ids, and the rung to train each to
@@ -99,7 +100,7 @@ class Driver:
     def _judge(self, job: Job, rung: int, progress: Outcome) -> None:
         trial_id, curve = job.folder.path.name, [point for point in progress.curve if point.step <= rung]
         so_far = job.result(state="pruned", curve=curve, seconds=progress.seconds)
-        if self._history.report(self._open[trial_id][0], so_far.curve_of("curve/rmse_mm"), rung):
+        if self._history.report(self._open[trial_id][0], so_far.curve_of(self._curve), rung):
             so_far.write(self._study.plan.pruning_record(self._study.out, trial_id))
             job.folder.abandon()
             self._conclude(trial_id)
@@ -159,7 +160,7 @@ class Driver:
         for trial in self._open.pop(trial_id):
             # A trial that another search trained has yet to take its place on the rungs.
             for rung in self._history.rungs if result.state in ("complete", "pruned") else []:
-                self._history.report(trial, result.curve_of("curve/rmse_mm"), rung)
+                self._history.report(trial, result.curve_of(self._curve), rung)
             self._history.tell(trial, result)
         return True
 

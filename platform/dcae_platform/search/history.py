@@ -8,13 +8,14 @@ from typing import Any
 from urllib.parse import quote
 
 import optuna
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, Trial, TrialState
 from sqlalchemy.exc import DatabaseError
 
 from dcae_core.errors import UsageError
 from dcae_platform.plan import Plan
+from dcae_platform.records.trial import TrialResult
 from dcae_platform.search.space import Search
-from dcae_platform.trial import TrialResult
 from dcae_storage import atomic
 from dcae_storage.bucket import Location, local_copy
 
@@ -53,17 +54,19 @@ class History:
     def __init__(self, search: Search, plan: Plan, file: Path, kept: Location) -> None:
         self._file, self._kept = file, kept
         self._search, self._latency = search, bool(plan.search and plan.search.latency)
+        self._objective = plan.objective
         # Optuna cannot prune on two objectives, and pruning on error alone would cut off the quick models.
         self.rungs = [] if self._latency else search.rungs
+        better = StudyDirection.MAXIMIZE if plan.objective.maximise else StudyDirection.MINIMIZE
         self._storage = optuna.storages.RDBStorage(_url(file))
         self._study = optuna.create_study(
             storage=self._storage,
             study_name=f"{plan.name} ({plan.data.name}, {plan.budget.partition(':')[0]}) {plan.key}",
-            directions=["minimize"] * (1 + self._latency),
+            directions=[better, *[StudyDirection.MINIMIZE] * self._latency],
             pruner=optuna.pruners.SuccessiveHalvingPruner((self.rungs or [1])[0], reduction_factor=2),
             load_if_exists=True,
         )
-        self._study.set_metric_names(["held-out RMSE mm", *["latency ms"] * self._latency])
+        self._study.set_metric_names([f"held-out {plan.objective.name}", *["latency ms"] * self._latency])
         if not self.trials() and (default := search.default_parameters()):
             self._study.enqueue_trial(default)
 
@@ -101,22 +104,24 @@ class History:
             if "retries" in trial.user_attrs:
                 yield self.ask()
 
-    def report(self, trial: Trial, errors_mm: Mapping[int, float], rung: int) -> bool:
+    def report(self, trial: Trial, curve: Mapping[int, float], rung: int) -> bool:
         """Record the curve up to a rung, and say whether ASHA would stop the trial there."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The reported value is ignored")  # After a resume
-            for step, error_mm in errors_mm.items():
+            for step, value in curve.items():
                 if step <= rung:
-                    trial.report(error_mm, step)
+                    trial.report(value, step)
         return trial.should_prune()
 
     def tell(self, trial: Trial, result: TrialResult) -> None:
         trial.set_user_attr("state", result.state)
-        if result.scores:
-            self._study.tell(trial, [result.scores.rmse_mm, *[result.latency_ms or 0] * self._latency])
+        if result.scores and (value := result.scores.get(self._objective.name)) is not None:
+            self._study.tell(trial, [value, *[result.latency_ms or 0] * self._latency])
         else:
             self._study.tell(trial, state=TrialState.PRUNED if result.state == "pruned" else TrialState.FAIL)
 
     def front(self) -> list[FrozenTrial]:
-        """The complete trials that no other beats on every objective, by error."""
-        return sorted(self._study.best_trials, key=lambda trial: trial.values)
+        """The complete trials that no other beats on every objective, the best score first."""
+        return sorted(
+            self._study.best_trials, key=lambda trial: trial.values, reverse=self._objective.maximise
+        )

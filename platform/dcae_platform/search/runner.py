@@ -1,25 +1,36 @@
 """Running a search: select on held-out points, then rerun the winner against the default."""
 
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dcae_core.effective import effective
 from dcae_platform import identity
-from dcae_platform.conditions import Asked, conditions
-from dcae_platform.config_file import write_config
 from dcae_platform.console import say
-from dcae_platform.data import Data
-from dcae_platform.monitor import Monitor
+from dcae_platform.data.dataset import Data, reading
 from dcae_platform.placement import Request
 from dcae_platform.plan import Plan, SearchOutcome
-from dcae_platform.preparation import Prepared, check_runs, open_data, open_store, prepare
-from dcae_platform.results import StudyResults
-from dcae_platform.runner import announce, locked, monitored, run_study
+from dcae_platform.results.study_folder import FRONT_FOLDER, WINNER_FILE
+from dcae_platform.results.table import StudyResults
+from dcae_platform.run import preflight
+from dcae_platform.run.conditions import Asked, conditions
+from dcae_platform.run.config_file import write_config
+from dcae_platform.run.job_maker import JobMaker
+from dcae_platform.run.monitor import Monitor
+from dcae_platform.run.preparation import Prepared, check_runs, check_starts, open_data, open_store, prepare
+from dcae_platform.run.runner import Schedule, run_study
+from dcae_platform.run.trial_store import Options, Trial
 from dcae_platform.search.space import Search
 from dcae_platform.study import Ablation
-from dcae_platform.study_folder import FRONT_FOLDER, WINNER_FILE, require_own_folder
-from dcae_platform.trial_store import Options, Trial
+from dcae_platform.worker.job import JobSource
+from dcae_platform.worker.own_metrics import OwnMetric
 from dcae_storage.bucket import Location, children
+
+if TYPE_CHECKING:
+    from dcae_platform.search.driver import Driver
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,10 @@ class PreparedSearch:
             search.base.changed({"seed": search.base.seed + 1, "precision": precision}),
             {"default": {}, "winner": winner},
             changes=search.changes,
+            scenes=search.scenes,
+            metrics=search.metrics,
+            objective=search.objective,
+            maximise=search.maximise,
             question=f"On fresh seeds and frames, is the winner of {search.name} better than the default?",
         )
         budget_name = selection.plan.budget.partition(":")[0]
@@ -71,16 +86,20 @@ def prepare_search(
     check_runs([effective(config) for config in (search.base, *samples)], data, request)
     held_out = data.for_selection()
     remarks, label = check_runs(list(map(effective, samples)), held_out, request), held_out.label(search.base)
-    require_own_folder(out / search.name)
-    settings = search.base.flat() | {"space": repr(search.space), "latency": latency}
-    store, precision, key = open_store(settings, held_out, label, out, request, options)
+    settings = search.base.flat() | {
+        "space": repr(search.space),
+        "latency": latency,
+        "objective": _logic(search),
+    }
+    store, precision, key = open_store(search, settings, held_out, out, request, options)
+    remarks += check_starts(samples, held_out, store)
     asked = [Asked("", (), config, store.settled(config)) for config in samples]
     changes, idle = conditions(search.base, search.changes, asked)
     plan = Plan(
         name=search.name,
         question=search.question.strip(),
         key=key,
-        code=identity.code().digest,
+        code=identity.code(data.layout).digest,
         baseline="",
         budget=f"{budget_name}: {asked[0].settled.budget}",
         data=label,
@@ -88,6 +107,8 @@ def prepare_search(
         cells=[],
         changes=changes,
         remarks=remarks + idle,
+        metrics=[metric.name for metric in store.metrics],
+        objective=search.goal,
         search=SearchOutcome(latency=latency),
     )
     selection = Prepared(plan, {}, held_out, store, precision, request)
@@ -95,8 +116,17 @@ def prepare_search(
     prepared = PreparedSearch(
         search, selection, data, drawn, trials, seeds, _from_old_code(search, selection)
     )
+    preflight.try_methods([trial.config for trial in drawn], held_out, request.workers)
     prepared.rerun({})  # Whatever is wrong with it should show now, not after the search.
     return prepared
+
+
+def _logic(search: Search) -> list[object]:
+    """What its objective computes. Optuna's record of one objective is no use for another."""
+    own = [
+        OwnMetric.of(function).digest for function in search.metrics if function.__name__ == search.objective
+    ]
+    return [search.goal.model_dump(), *own]
 
 
 def _from_old_code(search: Search, study: Prepared) -> list[dict[str, Any]]:
@@ -132,50 +162,60 @@ def _from_old_code(search: Search, study: Prepared) -> list[dict[str, Any]]:
 def run_search(prepared: PreparedSearch, *, cache: bool = True) -> tuple[StudyResults, StudyResults | None]:
     """The search's results, and those of the rerun if any trial completed."""
     from dcae_platform.report.files import write_reports
+
+    best: dict[str, dict[str, Any]] = {}
+    selected = run_study(prepared.selection, functools.partial(scheduled, prepared, best), cache=cache)
+    if not best:
+        return selected, None
+    winner, changes = next(iter(best.items()))
+    rerun = prepared.rerun(changes)
+    if len({cell.trial_id for cell in rerun.plan.trials}) == prepared.seeds:
+        say(f"The winner is the default. It is scored on fresh seeds, on {rerun.plan.data}.")
+    else:
+        say(f"Rerunning the winner and the default on fresh seeds, on {rerun.plan.data}.")
+    confirmed = run_study(
+        replace(rerun, plan=rerun.plan.model_copy(update={"winner_of": winner})), cache=cache
+    )
+    write_reports(selected)  # Its page now shows the rerun.
+    return selected, confirmed
+
+
+@contextmanager
+def scheduled(
+    prepared: PreparedSearch, best: dict[str, dict[str, Any]], study: Prepared, monitor: Monitor
+) -> Iterator[Schedule]:
+    """`best` receives the changes of the best trials by id, the winner first."""
     from dcae_platform.search import history
     from dcae_platform.search.driver import Driver
 
-    search, study = prepared.search, prepared.selection
-    best: dict[str, dict[str, Any]] = {}
+    with history.opened(prepared.search, study.plan, study.out) as memory:
+        driver = Driver(prepared.search, study, prepared.trials, monitor, memory, prepared.accepted)
+        yield _SearchSchedule(prepared, driver, best)
 
-    def select(monitor: Monitor) -> None:
-        with history.opened(search, study.plan, study.out) as memory:
-            driver = Driver(search, study, prepared.trials, monitor, memory, prepared.accepted)
-            announce(study, driver.total - driver.left, driver.total)
-            if driver.left:
-                from dcae_platform.engines.tune import run_on_tune
-                from dcae_platform.launch import launched
 
-                with (
-                    launched(
-                        study,
-                        prepared.samples,
-                        driver.total,
-                        cache=cache,
-                        share=driver.left / len(prepared.samples),
-                    ) as launch,
-                    monitor.watching(driver.total, driver.total * search.base.budget.steps),
-                ):
-                    source = monitor.following(driver.using(launch.maker.job))
-                    run_on_tune(source, launch.placement, launch.cluster)
-            best.update(driver.finish())
+class _SearchSchedule:
+    def __init__(self, prepared: PreparedSearch, driver: "Driver", best: dict[str, dict[str, Any]]) -> None:
+        self._search, self._driver, self._best = prepared.search, driver, best
+        self.total = self.models = driver.total
+        self.done = driver.total - driver.left
+        # All the samples tell what the trials can need of the data; as many as are left, what they cost.
+        kinds = {reading(trial.config): trial for trial in prepared.samples}
+        drawn = itertools.islice(itertools.cycle(prepared.samples), max(driver.left - len(kinds), 0))
+        self.pending = [*kinds.values(), *drawn] if driver.left else []
 
-    with locked(study) as lease:
-        selected = monitored(study, lease, select)
-        _write_configs(search, selected.plan, best, study.out / search.name)
-        if not best:
-            return selected, None
-        winner, changes = next(iter(best.items()))
-        rerun = prepared.rerun(changes)
-        if len({cell.trial_id for cell in rerun.plan.trials}) == prepared.seeds:
-            say(f"The winner is the default. It is scored on fresh seeds, on {rerun.plan.data}.")
-        else:
-            say(f"Rerunning the winner and the default on fresh seeds, on {rerun.plan.data}.")
-        confirmed = run_study(
-            replace(rerun, plan=rerun.plan.model_copy(update={"winner_of": winner})), cache=cache
-        )
-        write_reports(selected)  # Its page now shows the rerun.
-    return selected, confirmed
+    def all_jobs(self, maker: JobMaker) -> JobSource:
+        return self._driver.using(maker.job)
+
+    training_jobs = all_jobs
+
+    def scoring_jobs(self, maker: JobMaker) -> None:
+        return None
+
+    def conclude(self) -> None:
+        self._best.update(self._driver.finish())
+
+    def write(self, results: StudyResults) -> None:
+        _write_configs(self._search, results.plan, self._best, results.folder)
 
 
 def _write_configs(search: Search, plan: Plan, best: dict[str, dict[str, Any]], folder: Location) -> None:

@@ -9,10 +9,11 @@ import numpy as np
 
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
-from dcae_platform import model, plugins
+from dcae_platform import plugins
 from dcae_platform.identity import PACKAGE_FOLDERS
+from dcae_platform.inference.model import Model
+from dcae_platform.records.trial import TrialFolder
 from dcae_platform.tracking import store
-from dcae_platform.trial import TrialFolder
 from dcae_storage.bucket import Location
 
 _EXPERIMENT = "registered models"
@@ -67,7 +68,7 @@ def register(checkpoint: Checkpoint, name: str, out: Location) -> str:
 
 class _Pyfunc:
     def __init__(self, path: str) -> None:
-        self._model = model.load(path)
+        self._model = Model.of(Checkpoint.read(Path(path)))
 
     def predict(self, model_input: Any, params: Any = None) -> np.ndarray:
         """From (H, W) metres, or from a dict of `sparse_m` and `image`."""

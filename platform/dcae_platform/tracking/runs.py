@@ -3,15 +3,14 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from dcae_core.metrics import CurvePoint, Scores
+from dcae_core.metrics import CONFIDENCE_NAMES, SCORE_NAMES, CurvePoint, Scores
 from dcae_platform.console import say
 from dcae_platform.plan import Cell, Plan
+from dcae_platform.records.trial import TrialFolder, TrialResult
 from dcae_platform.tracking import store
-from dcae_platform.trial import TrialFolder, TrialResult
 from dcae_storage.bucket import Location, children, local_copy
 from dcae_storage.locations import path_key
 
@@ -51,6 +50,7 @@ class Tracker:
         self._lacking = {
             run.data.tags["trial_id"] for run in runs if run.data.tags.get("artifacts") == "missing"
         }
+        self._scores = {run.data.tags["trial_id"]: run.data.metrics for run in runs}
         self._uploads: dict[str, list[_Upload]] = {}  # Those that are yet to succeed, by run
         self._failed_uploads, self._upload_error = 0, ""  # How many in a row, and the last one's kind
 
@@ -60,6 +60,7 @@ class Tracker:
         """Bring a trial's run up to date. Calling it again with the same facts changes nothing."""
         trial_id = cell.trial_id
         if self._states.get(trial_id) in ("complete", "pruned", "diverged"):
+            self._update(cell, result.scores if result else None)
             if result and trial_id in self._lacking:
                 self._lacking.remove(trial_id)
                 self._attach(self.run_ids[trial_id], self._files(cell, result))
@@ -85,7 +86,7 @@ class Tracker:
                 "parameters": result.parameters,
                 "latency_ms": result.latency_ms,
             }
-            self._log(run_id, _points(cell.steps, "", asdict(result.scores) | costs))
+            self._log(run_id, _points(cell.steps, "", self._shown(result.scores) | costs))
             self._attach(run_id, self._files(cell, result))
         if origin := result.provenance:
             named = {
@@ -96,22 +97,13 @@ class Tracker:
             self._tag(run_id, named | {f"version.{name}": value for name, value in origin.versions.items()})
         # A retry that succeeds clears the error.
         flags = {"collapsed": result.scores and result.scores.collapsed, "error": result.error or ""}
-        self._tag(
-            run_id,
-            flags
-            | {
-                "constant_mapping": result.constant_mapping,
-                "precision": result.precision,
-                "old_code": cell.old_code,
-            },
-        )
+        self._tag(run_id, flags | result.faults | {"precision": result.precision, "old_code": cell.old_code})
         self._end(trial_id, result.state, _STATUS.get(result.state, "FAILED"))
 
     def mirror_reference(self, cell: Cell, scores: Scores) -> None:
         prefix = "reference/" + re.sub(r"[^\w-]+", "_", cell.label)
-        self._log(
-            self._parent, _points(0, f"{prefix}/", {"rmse_mm": scores.rmse_mm, "mae_mm": scores.mae_mm})
-        )
+        values = {name: scores.get(name) for name in ("rmse_mm", "mae_mm", *self._plan.metrics)}
+        self._log(self._parent, _points(0, f"{prefix}/", values))
 
     def close(self, status: str, files: Sequence[Location] = ()) -> None:
         for trial_id in [trial_id for trial_id, state in self._states.items() if state == "running"]:
@@ -127,6 +119,18 @@ class Tracker:
             )
         self._client.set_tag(self._parent, "state", status.lower())
         self._client.set_terminated(self._parent, status)
+
+    def _shown(self, scores: Scores) -> dict[str, float | None]:
+        return {name: scores.get(name) for name in (*SCORE_NAMES, *CONFIDENCE_NAMES, *self._plan.metrics)}
+
+    def _update(self, cell: Cell, scores: Scores | None) -> None:
+        """Give a run that ended under an earlier command the metrics that are new or changed."""
+        if scores and (known := self._scores.pop(cell.trial_id, None)):
+            for name in self._plan.metrics:
+                if (value := scores.get(name)) not in (None, known.get(name)):
+                    self._client.log_metric(
+                        self.run_ids[cell.trial_id], name, cast(float, value), step=cell.steps
+                    )
 
     def _create_parent(self) -> "Run":
         plan = self._plan

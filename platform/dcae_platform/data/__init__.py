@@ -1,0 +1,1 @@
+"""Which frames a run reads, and their poses."""

@@ -1,0 +1,290 @@
+"""A checked data set, and which of its frames a run reads."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dcae_core.config import RunConfig
+from dcae_core.data.source import FrameSource
+from dcae_core.data.views import HeldOutPoints, Thinned
+from dcae_core.errors import UsageError, unknown
+from dcae_core.methods.base import ImageKind
+from dcae_platform.data.label import HELD_OUT, POINTS_OF, SAMPLE, SYNTHETIC, DataLabel
+from dcae_platform.data.motion import Posed
+from dcae_platform.data.other_frames import WithOthers
+from dcae_platform.data.requirements import require
+from dcae_platform.data.trained_frames import record_of, require_comparable, seen_among
+from dcae_storage import checks, index, scenes
+from dcae_storage.bucket import Location
+from dcae_storage.errors import DataError, first_few
+from dcae_storage.frames import Frames
+from dcae_storage.hashes import content_hash
+from dcae_storage.layouts import Layout
+from dcae_storage.manifest import Manifest
+from dcae_storage.planes import PlaneName
+from dcae_storage.work import SILENT, Progress
+
+_INDOOR_M = 8  # Nine tenths of a room's points lie nearer.
+_SELECTION_SHARE = 0.05
+
+
+def reading(config: RunConfig) -> Hashable:
+    """Equal for runs that need the same of their data."""
+    target = config.data.target, config.data.merges
+    asked = config.needs_poses, config.needs_motion, *config.method.training_frames
+    return config.trains, config.trains_here, config.images, target, config.method.needs_intrinsics, asked
+
+
+@dataclass(frozen=True)
+class Data:
+    manifest: Manifest
+    split: str  # The split that is scored
+    stand_in: Manifest | None = None  # Synthetic frames to train on, where `manifest` has none
+    shared_folder: Location | None = None  # Which every node sees, for what is computed from the frames
+    near: bool = False  # Whether its depths are those of a room, or less
+
+    @classmethod
+    def open(
+        cls, path: Location | str | None, progress: Progress = SILENT, split: str | None = None
+    ) -> "Data":
+        """Index and check `path`, or the built-in streets. Its layout says which split is preferred."""
+        return cls.checked(
+            index.open_data(path or scenes.built_in("streets", progress), progress=progress), progress, split
+        )
+
+    @classmethod
+    def checked(cls, manifest: Manifest, progress: Progress = SILENT, split: str | None = None) -> "Data":
+        findings, layout = checks.examine(manifest, progress=progress), manifest.reader.layout
+        findings.raise_faults()
+        for remark in findings.remarks:
+            progress.note(remark)
+        if split is not None and split not in manifest.splits:
+            raise unknown("split", split, manifest.splits)
+        near = all(each.input and each.input.far_m < _INDOOR_M for each in findings.splits)
+        for candidate in [split] if split else layout.scored_splits:
+            if len(manifest.rows(candidate, "truth")):
+                return cls(manifest, candidate, near=near)
+            if candidate in manifest.splits and not layout.official_frames:
+                return cls(manifest, POINTS_OF + candidate, near=near)
+        raise DataError(
+            f"{manifest.root} has no ground truth in its {split or 'validation'} split, so nothing can be "
+            f"scored. {layout.cures.scored}"
+        )
+
+    @classmethod
+    def open_rooms(cls, path: Location | str | None, progress: Progress = SILENT) -> "Data":
+        """NYUv2, or the built-in rooms. Those also do the training for a folder of test frames alone."""
+        data = cls.open(path or scenes.built_in("rooms", progress), progress)
+        if data.manifest.reader.layout.stand_in != "rooms":
+            raise DataError(
+                f"This study is for NYUv2, and {data.manifest.root} holds other data. Give NYUv2 as --data, "
+                "or neither --data nor DCAE_DATA for synthetic rooms."
+            )
+        if len(data.manifest.rows("train")):
+            return data
+        progress.note(f"{data.manifest.root} has no train folder, so the models train on synthetic rooms.")
+        return replace(data, stand_in=index.open_data(scenes.built_in("rooms", progress)))
+
+    def for_selection(self) -> "Data":
+        """Scores held-out points of held-out training frames, and reads no ground truth."""
+        data = replace(self, split=HELD_OUT)
+        if data._held_out.all():
+            raise DataError(
+                "A search needs two training frames or more, since it holds some out to select on."
+            )
+        return data
+
+    @property
+    def scored_split(self) -> str:
+        """The manifest's split that the scored frames are in."""
+        return "train" if self.split == HELD_OUT else self.split.removeprefix(POINTS_OF)
+
+    @property
+    def layout(self) -> type[Layout]:
+        return self.manifest.reader.layout
+
+    @property
+    def _train(self) -> Manifest:
+        return self.stand_in or self.manifest
+
+    @cached_property
+    def _held_out(self) -> np.ndarray:
+        """Mask of the training frames that are scored instead.
+
+        Whole drives, since neighbouring frames show one scene, and the shortest, which give the most scenes
+        for the fewest frames. A lone drive gives up its last tenth.
+        """
+        rows = self._train.rows("train")
+        drives, numbers = rows["drive"].to_numpy(), rows["frame"].to_numpy()
+        if self.split != HELD_OUT or not len(rows):
+            return np.zeros(len(rows), bool)
+        lengths = Counter(drives)
+        if len(lengths) == 1:
+            return numbers >= np.quantile(numbers, 0.9)
+        chosen, count = [], 0
+        for drive in sorted(lengths, key=lambda drive: (lengths[drive], drive))[:-1]:
+            if count < _SELECTION_SHARE * len(rows):
+                chosen.append(drive)
+                count += lengths[drive]
+        return np.isin(drives, chosen)
+
+    def _trained_on(self, config: RunConfig) -> np.ndarray:
+        """Mask of the training frames that such a run reads."""
+        if config.data.target != "truth":
+            return ~self._held_out
+        return ~self._held_out & self._train.rows("train")["truth"].is_valid().to_numpy()
+
+    def left_out(self, config: RunConfig) -> str:
+        """A sentence on the training frames that such a run cannot use; empty if it uses all."""
+        used, total = int(self._trained_on(config).sum()), int((~self._held_out).sum())
+        if not config.trains or used == total:
+            return ""
+        drives = checks.missing_by_drive(self._train.rows("train").filter(~self._held_out), "truth")
+        return (
+            f"Training on ground truth uses {used:,} of {total:,} training frames, and leaves out those that "
+            f"have none: {drives}."
+        )
+
+    @cached_property
+    def scorable(self) -> int:
+        """How many frames can be scored."""
+        having = "sparse" if self.split.startswith(POINTS_OF) else "truth"
+        return int(self._held_out.sum()) or len(self.manifest.rows(self.scored_split, having))
+
+    def label(self, config: RunConfig) -> DataLabel:
+        """What a score is a score of."""
+        layout, train = self.layout, int(self._trained_on(config).sum())
+        scored = min(self.scorable, config.budget.validation_frames or self.scorable)
+        official = layout.official_frames
+        whole = scored == official.get(self.split) and (
+            not config.trains or train >= official.get("train", 0)
+        )
+        synthetic = (self._train if self.split == HELD_OUT else self.manifest).synthetic
+        title = layout.title + SAMPLE if official and not whole else layout.title
+        digest = self.manifest.digest
+        return DataLabel(
+            kind=SYNTHETIC if synthetic else title,
+            digest=content_hash((digest + self.stand_in.digest).encode()) if self.stand_in else digest,
+            split=self.split,
+            train_frames=train,
+            scored_frames=scored,
+            indoor=layout.indoor or (self.near and not official),
+            is_benchmark=whole and not synthetic,
+            scored_as=layout.scored_as,
+            poses=self._train.poses_digest,
+            synthetic_training=self.stand_in is not None and not synthetic,
+        )
+
+    def drives(self, split: str) -> list[str]:
+        return sorted(set(self.manifest.rows(split)["drive"].to_pylist()))
+
+    def notes(self, config: RunConfig) -> dict[str, Any]:
+        """What a checkpoint records of its training data, so that it is never scored on that."""
+        trained = record_of(self._train, self._trained_on(config))
+        return {"data": self.label(config).model_dump(), "drives": self.drives("train"), "trained": trained}
+
+    @cached_property
+    def largest_crop(self) -> tuple[int, int] | None:
+        """The height and width that fit every training frame. None if there are no such frames."""
+        rows = self._train.rows("train")
+        return (int(np.min(rows["height"])), int(np.min(rows["width"]))) if len(rows) else None
+
+    def require(self, config: RunConfig) -> None:
+        """Refuse a run that would stop for lack of a file."""
+        train = self._train.rows("train")
+        scored = (self._train if self.split == HELD_OUT else self.manifest).rows(self.scored_split)
+        require(
+            config, self.manifest, train, train.filter(self._trained_on(config)), scored, self.scored_split
+        )
+
+    def require_unseen(self, notes: Mapping[str, Any], name: str, cure: str = "Score other frames.") -> None:
+        """Refuse the model of these notes if it, or its start, was trained on scored frames."""
+        manifest, among = (self._train, self._held_out) if self.split == HELD_OUT else (self.manifest, None)
+        require_comparable(manifest, notes)
+        rows = manifest.rows(self.scored_split)
+        if len(seen := rows.filter(seen_among(manifest, self.scored_split, notes, among))):
+            scored = f"{len(rows):,} frames of {self.scored_split}"
+            if among is not None:
+                scored, cure = f"{among.sum():,} frames that a search selects on", "Start from another model."
+            raise UsageError(
+                f"Training and evaluation overlap: {name} was trained on {len(seen):,} of the {scored}, or "
+                f"on their drives: {first_few(seen['sparse'].to_pylist())}. {cure}"
+            )
+
+    def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
+        """Opened without ground truth, unless that is the target."""
+        frames, method = self._training_frames(config, build_cache, progress), config.method
+        posed = Posed(frames, self.shared_folder, merging=config.data.merges) if config.needs_motion else None
+        if method.training_frames:
+            return WithOthers(frames, posed, tuple(method.training_frames), with_poses=method.needs_poses)
+        return posed or frames
+
+    def posed(self, config: RunConfig) -> Posed:
+        return Posed(
+            self._training_frames(config, False, SILENT), self.shared_folder, merging=config.data.merges
+        )
+
+    def _training_frames(self, config: RunConfig, build_cache: bool, progress: Progress) -> Frames:
+        image, _ = config.training().images
+        planes = _given("sparse", "truth" if config.data.target == "truth" else None, image)
+        return Frames(
+            self._train, "train", planes, among=~self._held_out, build_cache=build_cache, progress=progress
+        )
+
+    def validation(
+        self,
+        config: RunConfig,
+        *,
+        build_cache: bool,
+        progress: Progress = SILENT,
+        image: ImageKind | None = None,
+    ) -> FrameSource:
+        """With the image that the run reads, unless another is named."""
+        image = image or config.images[1]
+        options: dict[str, Any] = {
+            "scored": True,
+            "limit": config.budget.validation_frames,
+            "build_cache": build_cache,
+            "progress": progress,
+        }
+        frames: FrameSource
+        if self.split == HELD_OUT:
+            frames = HeldOutPoints(
+                Frames(self._train, "train", _given("sparse", image), among=self._held_out, **options)
+            )
+        elif self.split.startswith(POINTS_OF):
+            frames = HeldOutPoints(
+                Frames(self.manifest, self.scored_split, _given("sparse", image), **options)
+            )
+        else:
+            frames = Frames(self.manifest, self.split, _given("sparse", "truth", image), **options)
+        return Thinned(frames, config.evaluation) if config.evaluation.thins else frames
+
+    def stored(self, folder: Location) -> "StoredData":
+        """Write the manifests, so that workers read the very frames that the driver checked."""
+        paths = []
+        for manifest in filter(None, (self.manifest, self.stand_in)):
+            # Data of one digest may yet be read by another layout, or come with other poses.
+            variant = content_hash(f"{manifest.layout} {manifest.poses_digest}".encode())[:8]
+            paths.append(folder / f"{manifest.digest}-{variant}.parquet")
+            manifest.write(paths[-1])
+        return StoredData(tuple(paths), self.split, self.near)
+
+
+@dataclass(frozen=True)
+class StoredData:
+    manifests: tuple[Location, ...]
+    split: str
+    near: bool = False
+
+    def open(self) -> Data:
+        manifest, *stand_in = map(Manifest.read, self.manifests)
+        return Data(manifest, self.split, next(iter(stand_in), None), self.manifests[0].parent, self.near)
+
+
+def _given(*planes: PlaneName | None) -> list[PlaneName]:
+    return [plane for plane in planes if plane]

@@ -1,0 +1,1 @@
+"""Predicting, scoring and exporting with a model. It needs no Ray."""

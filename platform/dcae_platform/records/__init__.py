@@ -1,0 +1,1 @@
+"""A trial's folder, and the versioned records in it."""

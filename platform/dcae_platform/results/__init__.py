@@ -1,0 +1,1 @@
+"""Every path in a results folder, and the tables of its studies."""

@@ -1,1 +1,0 @@
-"""Scoring outside a study: predictions on disk, or a stored model."""

@@ -1,0 +1,125 @@
+"""What a study will cost, from a few steps timed on this machine."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from dcae_core import hardware, methods
+from dcae_core.config import RunConfig
+from dcae_core.evaluator import TIMED_RUNS, complete, score
+from dcae_core.trainer import Trainer, initial_method
+from dcae_core.workers import Workers
+from dcae_platform.console import duration
+from dcae_platform.data.dataset import Data
+from dcae_platform.placement import Placement
+from dcae_platform.worker.job import Job
+from dcae_storage.checks import spread
+
+_TIMED_CONFIGS, _TIMED_STEPS = 3, 4
+# On a CPU a step's time follows its pixels, so a larger step than this is timed on smaller crops.
+_CPU_BATCH, _CPU_HEIGHT, _CPU_WIDTH = 8, 64, 192
+# Five minutes at 100 GFLOP/s; and bounds on one pixel's forward pass, which spare short runs the counting.
+_LONG_FLOPS, _LEAST_FLOPS, _MOST_FLOPS = 3e13, 5e3, 5e6
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    device: str
+
+    def __str__(self) -> str:
+        return f"{duration(self.seconds)} on {self.device}; divide by the number that run at once"
+
+
+def estimate_cost(
+    configs: Sequence[RunConfig], data: Data, gpu: bool | None = None, threads: int = 1
+) -> Cost:
+    """The time of one worker, which by default has this machine's GPU, or one of its cores."""
+    device = hardware.device(gpu=torch.cuda.is_available() if gpu is None else gpu)
+    hardware.tune_process(threads)
+    return Cost(
+        sum(_seconds(alike, data, device) for alike in _by_method(configs)), hardware.describe(device)
+    )
+
+
+def cost_of_jobs(jobs: Sequence[Job], placement: Placement) -> Cost:
+    gpu = placement.gpus > 0
+    return estimate_cost(
+        [job.config() for job in jobs], jobs[0].open_data(), gpu, 1 if gpu else placement.cpus
+    )
+
+
+def is_long(configs: Sequence[RunConfig], data: Data) -> bool:
+    """Whether they would keep a core busy for minutes, judged by their arithmetic alone."""
+    frame_pixels, flops = math.prod(data.largest_crop or (0,)), 0.0
+    for alike in _by_method([config for config in configs if config.method.learned]):
+        budgets = [config.budget for config in alike if config.trains_here]
+        trained = sum(b.steps * b.batch_size * b.crop_height * b.crop_width for b in budgets)
+        scored = len(alike) * (data.label(alike[0]).scored_frames + TIMED_RUNS) * frame_pixels
+        if (pixels := 3 * trained + scored) * _MOST_FLOPS > _LONG_FLOPS:
+            flops += pixels * max(_flops_per_pixel(alike[0]), _LEAST_FLOPS)
+    return flops > _LONG_FLOPS
+
+
+def _flops_per_pixel(config: RunConfig) -> float:
+    """Of a forward pass. 0 for a method that fails, since that is for its trials to report."""
+    kind, size = config.method.inference_image, (64, 64)
+    image = np.zeros((*size, 3 if kind == "rgb" else 1), np.uint8) if kind else None
+    with suppress(Exception), FlopCounterMode(display=False) as counter:
+        complete(
+            methods.build(config.method),
+            np.ones(size, np.float32),
+            image,
+            torch.device("cpu"),
+            np.array([64.0, 64, 32, 32]),
+        )
+    return counter.get_total_flops() / math.prod(size)
+
+
+def _by_method(configs: Sequence[RunConfig]) -> list[list[RunConfig]]:
+    """Without pretrained weights, which change no step's time and which a worker may lack."""
+    found: dict[str, list[RunConfig]] = {}
+    for config in configs:
+        plain = config.changed({"method.pretrained": None}) if config.method.imagenet_weights else config
+        found.setdefault(config.method.name, []).append(plain)
+    return list(found.values())
+
+
+def _seconds(configs: Sequence[RunConfig], data: Data, device: torch.device) -> float:
+    trained = [config for config in configs if config.trains_here]
+    timed = [trained[at] for at in spread(len(trained), _TIMED_CONFIGS)]
+    step_s = sum(_step_s(config, data, device) for config in timed) / max(len(timed), 1)
+    scored = next((config for config in configs if config.trains), configs[0])
+    frames = len(configs) * (data.label(scored).scored_frames + TIMED_RUNS)
+    frames += sum(config.budget.validations * config.budget.curve_frames for config in trained)
+    return step_s * sum(config.budget.steps for config in trained) + frames * _frame_s(scored, data, device)
+
+
+def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
+    train, budget = data.training(config, build_cache=False), config.budget
+    height, width = train.size(0)
+    full = (budget.batch_size, min(budget.crop_height, height), min(budget.crop_width, width))
+    tried = full if device.type == "cuda" else tuple(map(min, full, (_CPU_BATCH, _CPU_HEIGHT, _CPU_WIDTH)))
+    sizes = dict(zip(("budget.batch_size", "budget.crop_height", "budget.crop_width"), tried, strict=True))
+    trainer = Trainer(config.changed(sizes), train, train, Workers(device))
+    batch, times_s = next(iter(trainer.batches(1))).to(device), []
+    for _ in range(1 + _TIMED_STEPS):
+        started = time.perf_counter()
+        next(iter(trainer.take_step(batch).values())).item()  # Reading it waits for a GPU.
+        times_s.append(time.perf_counter() - started)
+    return min(times_s) * (full[0] * full[1] * full[2]) / (tried[0] * tried[1] * tried[2])
+
+
+def _frame_s(config: RunConfig, data: Data, device: torch.device) -> float:
+    config = config.training()
+    method, frames = initial_method(config, device), data.validation(config, build_cache=False)
+    score(method, frames, 0, device)
+    started = time.perf_counter()
+    score(method, frames, 0, device)
+    return time.perf_counter() - started
