@@ -1,8 +1,8 @@
 """OUT/model.safetensors, where `dcae train` leaves a copy of its model. Only such a copy is ever replaced."""
 
 from dcae_core.errors import UsageError
-from dcae_platform.results.table import StudyResults
 from dcae_platform.records.trial import TrialFolder, sha256_of
+from dcae_platform.results.table import StudyResults
 from dcae_storage import atomic
 from dcae_storage.bucket import Location, children, size_of
 

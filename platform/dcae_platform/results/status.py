@@ -2,12 +2,10 @@
 
 from collections import Counter
 
-from dcae_platform.results.output import study_lock
-from dcae_platform.plan import FILE_NAME
-from dcae_platform.plan import Cell
-from dcae_platform.plan import Plan
-from dcae_platform.results.table import RESULTS_FILE, WITHOUT_FILES, StudyResults, files_are_gone
+from dcae_platform.plan import FILE_NAME, Cell, Plan
 from dcae_platform.records.trial import TrialFolder
+from dcae_platform.results.output import study_lock
+from dcae_platform.results.table import RESULTS_FILE, WITHOUT_FILES, StudyResults, files_are_gone
 from dcae_storage import locks
 from dcae_storage.bucket import Location
 from dcae_storage.work import threaded

@@ -4,8 +4,8 @@ from dcae_core.errors import UsageError
 from dcae_platform import plan
 from dcae_platform.console import say
 from dcae_platform.logic.definitions import short_hash
-from dcae_platform.results.output import study_lock
 from dcae_platform.plan import Plan
+from dcae_platform.results.output import study_lock
 from dcae_platform.results.table import REFERENCES_FILE, RESULTS_FILE, StudyResults
 from dcae_storage import atomic
 from dcae_storage.bucket import Location, children

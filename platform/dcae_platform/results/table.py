@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcae_core.metrics import CONFIDENCE_NAMES, SCORE_NAMES
-from dcae_platform.plan import Cell
-from dcae_platform.plan import Plan
+from dcae_platform.plan import Cell, Plan
 from dcae_platform.records.base import FORMAT_VERSION, Damaged
 from dcae_platform.records.trial import TrialFolder, TrialResult
 from dcae_storage.atomic import atomic_path
