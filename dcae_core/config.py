@@ -25,6 +25,8 @@ class DataConfig(Settings):
     """The share of the points to hide from the input. Without merged scans, they alone are the target."""
     drop_see_through: bool = False
     """Whether to drop occluded points from a target of points. The input keeps them."""
+    keep_edges: bool = False
+    """Whether a single scan's point counts as occluded only if nearer points enclose it."""
     image: Literal["own", "other", "constant"] = "own"
     """The image that training gets. `other`, a distant frame's, and `constant` are controls."""
     headroom: int = Field(0, ge=0)

@@ -30,6 +30,8 @@ def idle_settings(config: RunConfig) -> dict[str, str]:
 
     mark(not data.merges, "no scans are merged, which data.sweeps does", "data.drop_disagreeing")
     mark(data.target != "points", "data.target is not points", "data.sweeps", "data.drop_see_through")
+    one_scan = data.target == "points" and data.drop_see_through and not data.merges
+    mark(not one_scan, "no occluded points are dropped from a single scan", "data.keep_edges")
     mark(data.target == "none", "data.target is none", "loss.depth_norm")
     mark(not config.training_image, "training reads no image", "data.image", "data.colour_jitter")
     mark(

@@ -71,6 +71,8 @@ class Objective(nn.Module):
             loss, share = photometric_loss(depth_m, batch.image, seen.image, seen.projection, allowed)
             terms["photometric"] = config.photometric_weight * loss
             watched = {"photometric/valid_share": share, "photometric/pose_failures": seen.failures.mean()}
+        with torch.no_grad():
+            watched |= self.method.watched(prediction, own)
         return self.method.losses(prediction, own, terms), watched
 
     def as_method_reads(self, batch: Batch) -> Batch:

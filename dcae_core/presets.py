@@ -5,6 +5,7 @@ from typing import Any
 
 from dcae_core.config import RunConfig
 from dcae_core.errors import unknown
+from dcae_core.layers.guidance import GuidanceConfig
 from dcae_core.methods import METHODS
 from dcae_core.methods.autoencoder import AutoEncoderConfig
 
@@ -16,8 +17,11 @@ _S2D_SMALL = _SMALL | {"optimizer.learning_rate": 1e-3}
 
 
 def dcae_paper() -> RunConfig:
-    """As published: raw input, L1 on the input points, and a one-channel latent guided by grey in 0-255."""
-    return RunConfig(method=AutoEncoderConfig())
+    """As published: raw input, L1 on the input points, and a one-channel latent guided by grey in 0-255.
+
+    Its layers are those that come closest to the paper's unguided errors, on and off the input points.
+    """
+    return RunConfig(method=AutoEncoderConfig(stride=2, biases=False, guidance=GuidanceConfig(gain=64)))
 
 
 def dcae() -> RunConfig:
@@ -26,7 +30,8 @@ def dcae() -> RunConfig:
     A fill already satisfies the paper's loss, so this one must predict points that it was not shown. The
     latent has one channel for the image to guide and one for depth.
     """
-    return dcae_paper().changed(
+    return _preset(
+        "autoencoder",
         {
             "method.stem": "filled",
             "method.latent.channels": 2,
@@ -34,7 +39,8 @@ def dcae() -> RunConfig:
             "loss.depth_norm": 2,
             "data.hidden_share": 0.2,
             "data.drop_see_through": True,
-        }
+            "data.keep_edges": True,
+        },
     )
 
 

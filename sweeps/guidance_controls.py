@@ -24,11 +24,9 @@ study = Ablation(
         "smoothness alone": UNGUIDED | {"loss.smoothness_weight": 0.1},
         "hidden points": UNGUIDED | {"data.hidden_share": 0.2},
     },
-    across={"method.stem": ["raw", "filled"]},
     published=Published(
         source="Table 2 of the auto-encoder paper, on KITTI's validation set with one seed",
         claim="Guidance helps because the latent takes structure from the image.",
-        at={"method.stem": "raw"},
         rmse_mm={"own image": 1464.69, "vanilla": 2572.71},
     ),
 )

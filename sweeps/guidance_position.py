@@ -21,11 +21,9 @@ study = Ablation(
         "decoder": {"method.guidance.position": "decoder"},
         "output": {"method.guidance.position": "output"},
     },
-    across={"method.stem": ["raw", "filled"]},
     published=Published(
         source="Table 2 of the auto-encoder paper, on KITTI's validation set with one seed",
         claim="Guiding the latent is best, and guiding the output is worse than no guidance.",
-        at={"method.stem": "raw"},
         rmse_mm={
             "vanilla": 2572.71,
             "encoder": 1985.38,

@@ -16,11 +16,9 @@ study = Ablation(
     variants={
         f"w_r={weight:g}": {"method.guidance.weight": weight} for weight in (0, 0.001, 0.01, 0.1, 1, 10)
     },
-    across={"method.stem": ["raw", "filled"]},
     published=Published(
         source="Table 2 of the auto-encoder paper, on KITTI's validation set with one seed",
         claim="Guidance at 0.1 cuts the RMSE by 43%.",
-        at={"method.stem": "raw"},
         rmse_mm={"w_r=0": 2572.71, "w_r=0.1": 1464.69},
         mae_mm={"w_r=0": 696.53, "w_r=0.1": 431.23},
     ),

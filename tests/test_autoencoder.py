@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -118,3 +119,29 @@ def test_a_constant_mapping_keeps_no_contrast():
         method.guidance.mapping[0][0].weight.zero_()
         method.guidance.mapping[0][0].bias.fill_(5)
     assert method.diagnostics(batch)["mapping/contrast"] < 1e-4
+
+
+@pytest.mark.parametrize(("sign", "flagged"), [(1, False), (-1, True), (0, True)])
+def test_guidance_that_has_not_taken_hold_is_flagged(sign, flagged):
+    method, batch = methods.build(presets.dcae_paper().method), batch_of(32, 48, colours=1)
+    latent = sign * method.config.guidance.as_features(batch.image) / 2 + 3
+    watched = method.watched(Prediction(batch.sparse_m, maps={"_guided": latent}), batch)
+    last = {name: value.item() for name, value in watched.items()}
+    assert last == {"guidance/correlation": pytest.approx(sign, abs=1e-3)}
+    assert method.flags(last) == {"weak_guidance": flagged}
+
+
+def test_far_from_all_points_the_papers_model_gives_the_typical_depth_whatever_its_weights():
+    method = methods.build(presets.dcae_paper().method)
+    for parameter in method.parameters():
+        parameter.data += 0.01
+    assert method(torch.zeros(1, 1, 32, 48)).depth_m.unique().tolist() == [16]
+
+
+def test_keeping_edges_drops_an_enclosed_point_and_not_the_background_beside_an_object():
+    sparse_m = np.zeros((40, 60), np.float32)
+    sparse_m[::4, ::2] = 50
+    sparse_m[::4, 20:40:2] = 10
+    sparse_m[20, 30] = 50
+    assert np.argwhere(see_through(sparse_m, keep_edges=True)).tolist() == [[20, 30]]
+    assert see_through(sparse_m)[20, [18, 30, 40]].all()

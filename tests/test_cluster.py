@@ -23,8 +23,7 @@ from dcae_core import presets
 from dcae_platform.engines.cluster import connected
 from dcae_platform.engines.tune import run_on_tune
 from dcae_platform.worker.job import Job, JobList
-from dcae_platform.placement import Request
-from dcae_platform.placement import place
+from dcae_platform.placement import Request, place
 from dcae_platform.records.trial import TrialFolder, TrialResult
 
 def work(job, placement):
@@ -36,7 +35,8 @@ def work(job, placement):
         time.sleep(0.1)
     return job.folder.finish(TrialResult(state="complete", config="{}"))
 
-jobs = [Job("{}", None, TrialFolder(Path(sys.argv[1], str(n))), None, None, False) for n in range(4)]
+folders = [TrialFolder(Path(sys.argv[1], str(n))) for n in range(4)]
+jobs = [Job("{}", None, "", None, folder, None, None, False) for folder in folders]
 with connected() as cluster:
     run_on_tune(JobList(jobs), place(Request(gpus=0.5), cluster.nodes(), 4), cluster, work)
 print(json.dumps([[job.folder.result().state, (job.folder.path / "card").read_text()] for job in jobs]))
@@ -66,12 +66,12 @@ def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(clust
     )
     assert "Running on the Ray cluster: 2 at a time" in done.stdout and "ip-basic" in done.stdout
     out = cluster.home / "dcae-results"
-    assert [row["state"] for row in rows_of(out, "guidance_position")] == ["complete"] * 10
+    assert [row["state"] for row in rows_of(out, "guidance_position")] == ["complete"] * 5
     first_s = min(path.stat().st_mtime for path in out.glob("trials/*/result.json"))
     for node in cluster.nodes:
-        packs = list(node.glob("cache/frames/*.v1"))
+        packs = list(node.glob("cache/frames/*.v?"))
         assert len(packs) == 4 and all(pack.stat().st_mtime < first_s for pack in packs)
-    assert not list(cluster.local.glob("cache/frames/*.v1")) and cluster.held() == []
+    assert not list(cluster.local.glob("cache/frames/*.v?")) and cluster.held() == []
 
 
 def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, streets, tmp_path):

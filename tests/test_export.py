@@ -42,7 +42,7 @@ def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
             expected_m = checkpoint.method()(
                 inputs["sparse_m"], inputs["image"] if "image" in names else None
             )
-        [depth_m] = session.run(None, {name: inputs[name].numpy() for name in names})
+        [depth_m] = session.run(["depth_m"], {name: inputs[name].numpy() for name in names})
         assert np.abs(depth_m - expected_m.depth_m.numpy()).max() < 1e-3
 
 

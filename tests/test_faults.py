@@ -84,7 +84,12 @@ def test_ctrl_c_closes_the_runs_and_a_second_driver_is_refused(streets, tmp_path
         tmp_path / "out",
     )
     with subprocess.Popen(
-        command, env=os.environ | EVERY_STEP, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        env=os.environ | EVERY_STEP,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
     ) as driver:
         try:
             wait_for(lambda: list(out.glob("trials/*/progress.json")) and (out / "mlflow.db").exists())

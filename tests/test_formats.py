@@ -75,6 +75,8 @@ def test_a_version_1_folder_opens_whole_after_a_move(handed):
     assert "own (synthetic data): 2 complete." in dcae("status", "--out", handed)
     dcae("report", "--out", handed)
     for old, new in zip(before, rows_of(handed, "own"), strict=True):
+        for frame in new["frame_scores"]:
+            assert frame["scores"].pop("further") == []
         assert old | {"checkpoint": f"trials/{old['trial_id']}/model.safetensors"} == {
             key: new[key] for key in old
         }
@@ -82,6 +84,8 @@ def test_a_version_1_folder_opens_whole_after_a_move(handed):
         assert mean_scores(frames).rmse_mm == pytest.approx(old["rmse_mm"], rel=1e-4)
     assert len(store.connect(handed).list_artifacts(before[0]["mlflow_run_id"])) == 2
     assert not (handed / "dcae-index.html").exists()
+    page = (handed / "own/report.html").read_text()
+    assert page.count('alt="prediction"') == 5 and page.count('<div class="frame') == 1
 
 
 def test_version_1_trials_can_be_accepted_and_run_again(handed):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,7 @@ def finished(streets, tmp_path_factory):
         ("dcae_core/config.py", "steps=80,", "steps=90,"),
         ("dcae_storage/planes.py", "Every node must see the data.", "Mount it everywhere."),
         ("dcae_storage/layouts/nyu.py", "= True, False, False", "= True, True, False"),
+        ("dcae_platform/report/pictures.py", "quality=75", "quality=90"),
         ("dcae_storage/plausibility.py", "np.", "numpy."),
         ("dcae_core/methods/__init__.py", '"nearest": Nearest,', '"nearest": Nearest, "new": Nearest,'),
     ],
@@ -125,7 +127,14 @@ def test_the_overview_does_not_rank_old_code_with_new_silently(
 )
 def test_all_that_a_trial_executes_is_hashed_or_listed_as_no_logic(config, streets, tmp_path):
     jobs, ran = jobs_of(planned(streets, tmp_path, {"only": {}}, {"budget.steps": 1}, base=config)), set()
-    sys.setprofile(lambda frame, event, _: event == "call" and ran.add(frame.f_code))
+
+    def note(frame, event, _):
+        """Less what only a checkpoint's notes call, which decide no score."""
+        if event == "call" and frame.f_code not in ran and "dcae" in frame.f_code.co_filename:
+            callers = {each.f_code.co_qualname for each, _ in traceback.walk_stack(frame)}
+            ran.update([] if "Data.notes" in callers else [frame.f_code])
+
+    sys.setprofile(note)
     try:
         for job in jobs:
             execute(job)

@@ -204,7 +204,7 @@ def test_a_moved_folder_has_its_checkpoints_and_artifacts(finished):
     assert row["checkpoint"] == f"trials/{row['trial_id']}/model.safetensors"
     assert load_trials(finished)["checkpoint"][0] == str(finished / row["checkpoint"])
     artifacts = store.connect(finished).list_artifacts(row["mlflow_run_id"])
-    assert [each.path for each in artifacts] == ["model.safetensors", "pictures (synthetic)"]
+    assert [each.path for each in artifacts] == ["model.safetensors", "pictures (synthetic)", "pictures.jpg"]
 
 
 def test_the_ui_prints_no_link_to_a_busy_port(finished, capsys):

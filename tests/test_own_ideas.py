@@ -148,7 +148,7 @@ def test_a_metric_reaches_every_row_without_training_and_can_decide(plugin, stre
         assert rows[1].comparison.change.mean == pytest.approx(
             factor * plain[1].comparison.change.mean, abs=0.01
         )
-    errors = {row.first.variant: row.of("rmse_mm").mean for row in plain[:2]}
+    errors = {row.first.variant: max(each.rmse_mm for each in row.scores.values()) for row in plain[:2]}
     assert bool(load(tmp_path / "own").config.method.guidance.weight) == (
         max(errors, key=errors.get) == "guided"
     )

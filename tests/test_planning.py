@@ -162,5 +162,7 @@ def test_trials_that_differ_in_scoring_alone_share_a_model(streets):
     whole, *thinned = study.plan.trials
     assert [cell.model_id for cell in thinned] == [whole.trial_id, whole.trial_id, None, whole.trial_id]
     assert study.plan.axes == ["evaluation.kept_share"]
-    ip_basic = [study.configs[cell.trial_id] for cell in study.plan.references if cell.variant == "ip-basic"]
+    ip_basic = [
+        study.trials[cell.trial_id].config for cell in study.plan.references if cell.variant == "ip-basic"
+    ]
     assert [config.evaluation.kept_share for config in ip_basic] == [1, 0.5, 0.1, 1, 1]

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -7,21 +8,36 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dcae_core.metrics import CurvePoint, FrameScores, score_frame
+from dcae_core.errors import UsageError
+from dcae_core.metrics import FrameScores, score_frame
 from dcae_platform.data.label import DataLabel
 from dcae_platform.dataframes import load_summary, load_trials
 from dcae_platform.plan import Cell, Plan, Published
 from dcae_platform.records.trial import TrialResult
+from dcae_platform.report import exports
 from dcae_platform.report.files import write_reports
+from dcae_platform.report.importance import settled
 from dcae_platform.report.summary import factor_effects, summarise
+from dcae_platform.report.table import TextTable
 from dcae_platform.report.terminal import print_tables
 from dcae_platform.results.table import StudyResults
+from studies import dcae
 from support import run
 
 TRUTH = np.full((4, 4), 20.0)
 SPARSE = TRUTH * np.eye(4)
 ODD, WORSE = "<b>=1+1_&", "=[red]$\\x$|%"
 CONFIG = '{"method": {"width": 8}}'
+MARKED = TextTable(
+    "Caption",
+    ["variant", "RMSE mm", "published RMSE", "verdict"],
+    [
+        ("a paper", [["theirs", "", "5", ""]]),
+        ("", [["base", "3", "", ""], ["λ ≥ 1", "-1 ± 2", "", "better"]]),
+    ],
+    "Note.",
+    frozenset({(1, 1)}),
+)
 
 
 def complete(predicted_m, **more):
@@ -61,11 +77,10 @@ def study_of(out, outcomes, name="s", digest="0"):
 
 @pytest.fixture
 def results(tmp_path):
-    flat = [CurvePoint(1, "mapping/contrast", 0.5), CurvePoint(2, "mapping/contrast", 0.001)]
     diverged = TrialResult(state="diverged", config=CONFIG, error="NaN")
     outcomes = {
         "base": [complete(TRUTH + error_m) for error_m in (1, 2, 3)],
-        ODD: [diverged, complete(TRUTH + 2.5), complete(TRUTH + 3.5, curve=flat)],
+        ODD: [diverged, complete(TRUTH + 2.5), complete(TRUTH + 3.5, faults={"constant_mapping": True})],
         WORSE: [complete(np.maximum(SPARSE, 1))] * 3,
     }
     return study_of(tmp_path, outcomes)
@@ -123,14 +138,67 @@ def test_names_stay_text_in_exports(files):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 def test_latex_compiles(results, files):
-    document = (
-        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
-    )
+    (results.folder / "best.tex").write_text(exports.as_latex(MARKED, "my study"))
+    document = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}"
+    document += r"\input{best}\includegraphics{figures/intervals.pdf}\end{document}"
     (results.folder / "paper.tex").write_text(document)
     subprocess.run(
         ["pdflatex", "-halt-on-error", "paper"], cwd=results.folder, stdin=subprocess.DEVNULL, check=True
     )
     assert (results.folder / "paper.pdf").exists()
+    assert re.findall(r"newlabel{(.*?)}", (results.folder / "paper.aux").read_text()) == [
+        "tab:s",
+        "tab:my-study",
+    ]
+
+
+def test_the_best_row_is_bold_whichever_columns_are_chosen():
+    chosen = exports.with_columns(MARKED, ["verdict", "rmse"])
+    assert r"\textbf{$\lambda$ $\geq$ 1} & \textbf{better} & \textbf{$-$1 $\pm$ 2} \\" in (
+        latex := exports.as_latex(chosen, "s")
+    )
+    assert latex.count("textbf") == 3 and "theirs" not in latex and "a paper" not in latex
+    assert [
+        line for line in exports.as_markdown(MARKED).splitlines() if "**λ" in line or "**base" in line
+    ] == ["| **λ ≥ 1** | **-1 ± 2** |  | **better** |"]
+
+
+def test_a_flag_chooses_the_latex_columns(results):
+    results.write()
+    with pytest.raises(UsageError, match="Did you mean 'verdict'"):
+        dcae("report", "--out", results.out, "--latex-columns", "RMSE,verdikt")
+    dcae("report", "--out", results.out, "--latex-columns", "delta1, RMSE mm,verdict")
+    assert r"variant & $\delta$1 & RMSE mm & verdict \\" in (results.folder / "table.tex").read_text()
+    assert "MAE mm" in (results.folder / "table.md").read_text()
+
+
+def test_figures_are_files_that_replace_and_remove_only_their_own(results, files, capsys):
+    folder = results.folder / "figures"
+    assert (folder / "curve_mapping_contrast.pdf").read_bytes().startswith(b"%PDF")
+    shutil.copy(folder / "intervals.pdf", folder / "final.pdf")
+    edited = (folder / "regions.svg").read_text().replace("#000000", "#ff0000")
+    (folder / "regions.svg").write_text(edited)
+    before = (folder / "intervals.svg").read_bytes()
+
+    write_reports(study_of(results.out, {"base": [complete(TRUTH + 1)]}))
+    theirs = {"final.pdf", "regions.svg"}
+    assert {path.name for path in folder.iterdir()} == {
+        "intervals.pdf",
+        "intervals.svg",
+        "regions.pdf",
+        *theirs,
+    }
+    assert (folder / "intervals.svg").read_bytes() != before and (
+        folder / "regions.svg"
+    ).read_text() == edited
+    assert "regions.svg is not as dcae wrote it" in capsys.readouterr().err
+    dcae("delete", "s", "--out", results.out, "--yes")
+    assert {path.name for path in folder.iterdir()} == theirs
+
+
+def test_a_parameter_that_pruning_has_settled_is_named():
+    drawn = [{"stem": stem, "rate": rate, "fixed": 1} for stem in ("raw", "filled") for rate in (1, 2)]
+    assert settled(drawn, drawn[2:]) == ["stem"] and settled(drawn, drawn[1:]) == []
 
 
 def test_published_figures_stand_beside_ours_and_say_so(files):

@@ -20,7 +20,7 @@ from dcae_platform.data.dataset import Data
 from dcae_platform.logic.reach import Logic
 from dcae_platform.model import load
 from dcae_platform.placement import Request
-from dcae_platform.report.html import report_page
+from dcae_platform.report.files import write_study_files
 from dcae_platform.report.summary import summarise
 from dcae_platform.results.table import StudyResults
 from dcae_platform.run.config_file import read_config, write_config
@@ -71,6 +71,10 @@ def optuna_trials(folder):
     return optuna.load_study(study_name=name, storage=storage_url(folder)).trials
 
 
+def page_of(results):
+    return write_study_files(results)[0].read_text()
+
+
 def test_a_stopped_search_ends_as_an_undisturbed_one_and_reruns_nothing(streets, tmp_path):
     whole, jobs = drive(streets, tmp_path / "whole", 12)
     _, before = drive(streets, tmp_path, 12, jobs=9)
@@ -93,7 +97,7 @@ def test_a_stopped_search_ends_as_an_undisturbed_one_and_reruns_nothing(streets,
         WEIGHT: 0.001,
     }
     assert all((WEIGHT in cell.sampled) == (cell.sampled["guidance"] == "on") for cell in whole.plan.trials)
-    assert "Errors are those at step 1," in report_page(whole, [])
+    assert "Errors are those at step 1," in page_of(whole)
 
 
 def test_two_objectives_give_a_pareto_front_and_train_what_another_search_pruned(streets, tmp_path):
@@ -107,7 +111,7 @@ def test_two_objectives_give_a_pareto_front_and_train_what_another_search_pruned
     points = {key: (result.scores.rmse_mm, result.latency_ms) for key, result in results.by_trial.items()}
     unbeaten = [key for key, (e, t) in points.items() if not any(a < e and b < t for a, b in points.values())]
     assert results.plan.search.front == sorted(unbeaten, key=points.get)
-    assert "Pareto front" in report_page(results, [])
+    assert "Pareto front" in page_of(results)
     assert drive(streets, tmp_path, 5)[0].by_trial == pruning.by_trial
 
 

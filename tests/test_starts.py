@@ -12,8 +12,11 @@ from dcae_core.layers.fill import pyramid_fill
 from dcae_platform.inference.score_model import score_model
 from dcae_platform.model import load
 from dcae_platform.placement import Request
+from dcae_platform.report.gallery import gallery
+from dcae_platform.report.summary import summarise
 from dcae_platform.run.preparation import prepare
 from dcae_platform.run.rescoring import prepare_rescoring
+from dcae_platform.run.worst_frames import draw_worst_frames
 from dcae_platform.search import Choice, Search
 from dcae_platform.search.runner import prepare_search
 from dcae_platform.study import Ablation, Frozen, Predictions, Stage, TorchModule
@@ -109,6 +112,12 @@ def test_variants_share_a_stage(first, streets, tmp_path):
     assert scores_of(tabled(study))["before fine-tuning"] == scores_of(first)["guided"]
 
 
+def assert_every_row_is_pictured(study, results):
+    draw_worst_frames(study, results)
+    frames = gallery(results, summarise(results)).frames
+    assert [(frame.rank, frame.lacking) for frame in frames[:2]] == [(1, []), (2, [])]
+
+
 def test_outside_rows_get_the_scores_of_the_same_depth(first, checkpoint, streets, tmp_path):
     dcae("predict", "--model", "fill", "--input", streets, "--out", tmp_path / "theirs")
     rows = (
@@ -116,7 +125,8 @@ def test_outside_rows_get_the_scores_of_the_same_depth(first, checkpoint, street
         TorchModule("module", Filling()),
         Predictions("files", tmp_path / "theirs"),
     )
-    results = tabled(with_rows(streets, tmp_path, *rows))
+    results = tabled(study := with_rows(streets, tmp_path, *rows))
+    assert_every_row_is_pictured(study, results)
     scores = scores_of(results)
     assert scores["frozen"] == scores_of(first)["guided"] and scores["module"] == scores["fill"]
     assert scores["files"].rmse_mm == pytest.approx(scores["fill"].rmse_mm, abs=0.5)
@@ -148,6 +158,7 @@ def test_a_study_on_other_data_has_each_models_own_scores(streets, later_streets
     for split in (None, "all"):
         study = prepare_rescoring(source.folder, str(later_streets), split, thinner, [], [])
         results = tabled(study)
+        assert_every_row_is_pictured(study, results)
         assert [cell.variant for cell in results.plan.cells] == [cell.variant for cell in source.plan.cells]
         guided, replaced, wild = (results.by_trial[cell.trial_id] for cell in results.plan.trials)
         for result, more in ((guided, {}), (replaced, {"evaluation.latent": "image"})):

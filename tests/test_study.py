@@ -77,8 +77,9 @@ def test_mlflow_mirrors_the_results(study):
         assert child.inputs.dataset_inputs[0].dataset.digest == row["data_digest"]
     run_id = children[0].info.run_id
     assert sorted(point.step for point in client.get_metric_history(run_id, "loss/depth")) == [1, 2, 3, 4]
-    model, pictures = client.list_artifacts(run_id)
-    assert model.path == "model.safetensors" and len(client.list_artifacts(run_id, pictures.path)) == 5
+    model, pictures, sheet = client.list_artifacts(run_id)
+    assert model.path == "model.safetensors" and len(client.list_artifacts(run_id, pictures.path)) == 6
+    assert not sheet.is_dir  # Compare lists no file in a folder.
 
 
 def test_the_report_is_self_contained_and_can_be_rebuilt(study):

@@ -42,7 +42,7 @@ def test_the_tutorial(tmp_path):
 
     written = next((tmp_path / "dense/confidence").rglob("*.png"))
     name = written.relative_to(tmp_path / "dense/confidence")
-    frame = read_frame(tmp_path / "other" / name)
+    frame = read_frame(tmp_path / "other" / name, calib=next((tmp_path / "other").rglob("calib*.txt")))
     inputs = {"sparse_m": frame.sparse_m[None, None], "intrinsics": np.float32([frame.intrinsics])}
     graph = onnxruntime.InferenceSession(tmp_path / "ground.onnx")
     depth_m, confidence = graph.run(["depth_m", "confidence"], inputs)

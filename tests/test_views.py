@@ -69,7 +69,7 @@ def test_scan_lines_without_intrinsics_are_refused(own_streets):
 def test_selection_uses_neither_training_frames_nor_labels(own_streets, drives, counts):
     if drives == 1:
         shutil.rmtree(min((own_streets / "train").iterdir()))
-    data = Data.open(own_streets).for_selection()
+    data = Data.open(own_streets).for_selection("points")
     for path in (*files_of(own_streets, "groundtruth"), *(own_streets / "val").rglob("*.png")):
         path.unlink()
     train, held_out = (part(presets.dcae(), build_cache=False) for part in (data.training, data.validation))

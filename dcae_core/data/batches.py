@@ -16,7 +16,7 @@ from dcae_core.data import colours
 from dcae_core.data.crops import Crop
 from dcae_core.data.merging import MergedTargets
 from dcae_core.data.points import see_through
-from dcae_core.data.source import ALL, FrameSource, MovingFrames
+from dcae_core.data.source import ALL, FrameSource, FramesWithOthers, MovingFrames
 from dcae_core.layers.guidance import TYPICAL_GREY
 from dcae_core.layers.stems import TYPICAL_M
 
@@ -119,7 +119,7 @@ class TrainingBatches(Dataset[Batch]):
         elif settings.merges:
             target_m = crop.cut(partial(self._merged.read, index), size) / crop.scale
         elif settings.drop_see_through:
-            target_m = np.where(see_through(sparse_m), 0, sparse_m)
+            target_m = np.where(see_through(sparse_m, keep_edges=settings.keep_edges), 0, sparse_m)
         if settings.drawn_points:
             known = np.flatnonzero(target_m)
             count = min(round(settings.drawn_points * target_m.size / np.prod(size)), len(known))
@@ -142,7 +142,7 @@ class TrainingBatches(Dataset[Batch]):
         return np.full_like(image, TYPICAL_GREY) if kind == "constant" else image
 
     def _other(self, index: int, crop: Crop, kind: str) -> Sample:
-        frames = cast(MovingFrames, self._frames)
+        frames = cast(FramesWithOthers, self._frames)
         found = frames.other(index, kind)
         if found and frames.size(found[0]) != frames.size(index):
             found = None

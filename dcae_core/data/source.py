@@ -45,6 +45,8 @@ class Motion:
 class MovingFrames(FrameSource, Protocol):
     def motion(self, index: int) -> Motion: ...
 
+
+class FramesWithOthers(FrameSource, Protocol):
     def other(self, index: int, kind: str) -> tuple[int, np.ndarray | None] | None:
         """The index of the previous, the next or the stereo frame, with its pose if poses are in use."""
         ...

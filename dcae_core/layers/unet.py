@@ -35,7 +35,7 @@ class UNetMaps:
 class UNet(nn.Module):
     """Two 3x3 convolutions a level on the way down; one on the way up, after adding the level's skip."""
 
-    def __init__(self, inputs: int, outputs: int, widths: Sequence[int]) -> None:
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], *, biases: bool = True) -> None:
         super().__init__()
         self.down = nn.ModuleList(
             nn.Sequential(convolution(before, width, 2 if level else 1), convolution(width, width))
@@ -54,6 +54,9 @@ class UNet(nn.Module):
                     layer.weight += nn.init.dirac_(torch.empty_like(layer.weight))
             self.head.weight *= 0.1
             self.head.get_parameter("bias").zero_()
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d) and not biases:
+                module.bias = None
 
     def forward(self, maps: Tensor) -> UNetMaps:
         maps, skips = maps.contiguous(memory_format=torch.channels_last), []

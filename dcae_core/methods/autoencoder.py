@@ -17,10 +17,11 @@ from dcae_core.layers import stems
 from dcae_core.layers.guidance import (
     CONSTANT_BELOW,
     MAPPING_CONTRAST,
+    RESEMBLANCE,
     TYPICAL_GREY,
+    UNLIKE_BELOW,
     Guidance,
     GuidanceConfig,
-    as_features,
 )
 from dcae_core.layers.unet import UNet, UNetMaps, upsample
 from dcae_core.methods.base import ImageKind, Method, MethodConfig
@@ -57,6 +58,8 @@ class AutoEncoderConfig(MethodConfig):
     """The channels at 1/4 resolution. The other levels scale with it."""
     stride: Literal[1, 2, 4] = 4
     """The stride of the U-Nets' finest level. The finer, the freer they are to fit measured pixels alone."""
+    biases: bool = True
+    """Whether the U-Nets have any. Without them, pixels far from every point get the typical depth."""
     typical_depth_m: float = Field(stems.TYPICAL_M, gt=0)
     """The centre of the network's log scale. It tells apart depths from 1/160 to 16 times this."""
     latent: LatentConfig = LatentConfig()
@@ -87,9 +90,10 @@ class AutoEncoderConfig(MethodConfig):
     @property
     def idle_settings(self) -> dict[str, str]:
         if self.inference_image:
-            keys, reason = ("weight", "norm", "position"), "the image itself is the latent"
+            keys, reason = ["weight", "norm", "position"], "the image itself is the latent"
+            keys += ["gain"] * (self.latent.content == "image")
         else:
-            keys, reason = ("source", "norm", "position"), "method.guidance.weight is 0"
+            keys, reason = ["source", "norm", "position", "gain"], "method.guidance.weight is 0"
         return {f"guidance.{key}": reason for key in keys if self.inference_image or not self.guidance.weight}
 
     def scored_with(self, evaluation: EvaluationConfig) -> "AutoEncoderConfig":
@@ -122,10 +126,11 @@ class AutoEncoder(Method):
         ]
         channels = config.latent.channels
         if config.stem == "raw":
-            self.encoder = UNet(stems.RAW_FEATURES, channels, widths)
+            inputs, outputs = stems.RAW_FEATURES, channels
         else:
-            self.encoder = UNet(stems.FILLED_FEATURES, channels + stems.ALTERNATIVES, widths)
-        self.decoder = UNet(channels, 1, widths)
+            inputs, outputs = stems.FILLED_FEATURES, channels + stems.ALTERNATIVES
+        self.encoder = UNet(inputs, outputs, widths, biases=config.biases)
+        self.decoder = UNet(channels, 1, widths, biases=config.biases)
         # Made last, so that variants which differ in guidance start from the same U-Nets.
         guided_channels = widths[0] if config.guidance.position == "output" else widths[-1]
         guided = config.guidance.weight and not config.inference_image
@@ -180,17 +185,28 @@ class AutoEncoder(Method):
             return {}
         return {"guidance": self.guidance(prediction.maps["_guided"], batch.image)}
 
+    def watched(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
+        if self.guidance is None or batch.image is None:
+            return {}
+        return {RESEMBLANCE: self.guidance.resemblance(prediction.maps["_guided"], batch.image)}
+
     def diagnostics(self, batch: Batch) -> dict[str, float]:
         return {} if self.guidance is None or batch.image is None else self.guidance.diagnostics(batch.image)
 
     def flags(self, last: Mapping[str, float]) -> dict[str, bool]:
-        return (
-            {"constant_mapping": last[MAPPING_CONTRAST] < CONSTANT_BELOW} if MAPPING_CONTRAST in last else {}
-        )
+        limits = {
+            "constant_mapping": (MAPPING_CONTRAST, CONSTANT_BELOW),
+            "weak_guidance": (RESEMBLANCE, UNLIKE_BELOW),
+        }
+        return {flag: last[curve] < least for flag, (curve, least) in limits.items() if curve in last}
 
     def _latent_from(self, image: Tensor, sparse_m: Tensor) -> Tensor:
         trained_on_it = self.config.latent.content == "image"
-        features = (image.float() - TYPICAL_GREY) / _GREY_SPREAD if trained_on_it else as_features(image)
+        features = (
+            (image.float() - TYPICAL_GREY) / _GREY_SPREAD
+            if trained_on_it
+            else self.config.guidance.as_features(image)
+        )
         features = _averaged(features, self.config.latent.stride)
         if features.shape[1] == self.config.latent.channels:
             return features

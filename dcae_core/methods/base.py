@@ -120,6 +120,10 @@ class Method(nn.Module):
         """Weighted terms to add to the depth loss, each a mean over the batch's samples."""
         return {}
 
+    def watched(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:
+        """Further values for the curve, taken at each step, each a mean over the batch's samples."""
+        return {}
+
     def diagnostics(self, batch: Batch) -> dict[str, float]:
         """Further values for the curve, taken at each validation."""
         return {}

@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 from dcae_core.errors import UsageError, unknown
 from dcae_platform import plugins
 from dcae_platform.console import say
+from dcae_platform.data.label import ScoreOn
+from dcae_platform.design import seed_range
 from dcae_platform.placement import Request
 from dcae_platform.results.output import resolve_out
 from dcae_platform.results.table import StudyResults
 from dcae_platform.run.preparation import Prepared, prepare
+from dcae_platform.run.rounds import resumed
 from dcae_platform.run.runner import run_study
 from dcae_platform.run.trial_store import Options
 from dcae_platform.search import Search
@@ -30,7 +33,10 @@ class Flags:
     """As on the command line, where `changes` is --set and `variants` is --variant."""
 
     budget: str | None = None
-    seeds: int = 3
+    seeds: int | None = None
+    max_seeds: int | None = None
+    margin: float | None = None
+    score_on: ScoreOn | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
     trials: int | None = None
     latency: bool = False
@@ -100,9 +106,14 @@ def plan_study(
     budget = flags.budget or default_budget(data)
     request = Request(flags.workers, flags.cpus, flags.gpus, flags.parallel, flags.wait)
     where = (data, resolve_out(out), request, Options(flags.accept_old_code, dry_run))
+    seeds, most_seeds = seed_range(budget, flags.seeds, flags.max_seeds)
+    study = study if flags.margin is None else replace(study, margin=flags.margin)
+    study = replace(study, score_on=flags.score_on or study.score_on)
     if isinstance(study, Search) and not (flags.baseline or flags.variants or flags.small):
         search = study.configured(budget, flags.changes)
-        return prepare_search(search, budget, flags.trials or 20, flags.seeds, flags.latency, *where)
+        return prepare_search(
+            search, budget, flags.trials or 20, seeds, flags.latency, *where, most_seeds=most_seeds
+        )
     if not isinstance(study, Ablation) or flags.trials or flags.latency:
         raise UsageError(
             "--trials and --latency are for a search; --baseline, --variant and --small for an ablation."
@@ -118,7 +129,7 @@ def plan_study(
             if isinstance(variant, Mapping) and {key, key.split(".")[0]} & set(variant)
         ]:
             say(f"--set {key} leaves out the variants that set it themselves: {', '.join(keeping)}.")
-    return prepare(study, budget, flags.seeds, *where, only)
+    return resumed(prepare(study, budget, seeds, *where, only, most_seeds=most_seeds))
 
 
 def execute(prepared: Prepared | PreparedSearch, flags: Flags) -> Finished:

@@ -29,6 +29,8 @@ PACKAGE_FOLDERS = [package.__path__[0] for package in (dcae_core, dcae_platform,
 _ROOTS: list[Chain] = [
     ("dcae_platform", "worker", "work", "run_trial"),
     ("dcae_platform", "data", "dataset", "StoredData"),
+    ("dcae_platform", "data", "merged_truth", "merge"),  # The driver runs it for them.
+    ("dcae_platform", "data", "held_out", "held_out"),
 ]
 # A trial reaches these too, but they cannot change its weights or its scores.
 NOT_LOGIC = (

@@ -4,17 +4,24 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from dcae_core.metrics import Scores
+from dcae_core.metrics import HIGHER_IS_BETTER, Scores
 from dcae_platform.data.label import DataLabel
+from dcae_platform.design import Design
 from dcae_platform.records.base import Record
 from dcae_platform.records.trial import TrialFolder, TrialResult
 from dcae_storage.bucket import Location
 
 FILE_NAME = "plan.json"
 
+RowKey = tuple[str, str]
+
 
 def short_key(key: str) -> str:
     return key.removeprefix("method.").removeprefix("evaluation.")
+
+
+def row_key(variant: str, factors: dict[str, Any]) -> RowKey:
+    return variant, repr(factors)
 
 
 class Cell(BaseModel, frozen=True):
@@ -31,6 +38,12 @@ class Cell(BaseModel, frozen=True):
     inputs: str = ""  # At inference
     origin: str = ""  # What a reference is that was trained elsewhere, such as an imported checkpoint
     old_code: bool = False  # Its model is from other code than the study's, which the user has accepted.
+    start_of: str | None = None  # The variant that this reference is, before any training
+    shown: bool = True  # A reference may be there only for its variant to be tested against.
+
+    @property
+    def row(self) -> RowKey:
+        return row_key(self.variant, self.factors)
 
     @property
     def group(self) -> str:
@@ -71,7 +84,9 @@ class Objective(BaseModel, frozen=True):
     def loss(self, scores: Scores | None) -> float | None:
         """Its value, with the sign that makes less better. None where it is undefined."""
         value = scores.get(self.name) if scores else None
-        return -value if value is not None and self.maximise else value
+        if value is None or not self.maximise:
+            return value
+        return 1 - value if self.name in HIGHER_IS_BETTER else -value  # A share's error is what it misses.
 
 
 class SearchOutcome(BaseModel, frozen=True):
@@ -97,6 +112,8 @@ class Plan(Record):
     remarks: list[str] = Field(default_factory=list)  # On the training data, and on settings without effect
     metrics: list[str] = Field(default_factory=list)  # The names of the user's own
     objective: Objective = Objective()
+    design: Design = Design()
+    scenes: dict[str, str] = Field(default_factory=dict)  # The drive or block of each scored frame
     trained_on: DataLabel | None = None  # If its models are another study's, scored on other data
     search: SearchOutcome | None = None
     winner_of: str | None = None  # The search's trial that this study runs again

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torch import nn
 
@@ -18,6 +18,8 @@ from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.base import ImageKind, MethodConfig
 from dcae_core.metrics import CONFIDENCE_NAMES, HIGHER_IS_BETTER, SCORE_NAMES
 from dcae_platform import plugins
+from dcae_platform.data.label import ScoreOn
+from dcae_platform.design import MARGIN
 from dcae_platform.plan import Objective, Published
 from dcae_storage.scenes import Scenes
 
@@ -88,6 +90,8 @@ class Run:
     section: str = ""
     stage: Stage | None = None  # Whose model it starts from, with the changes that its variant makes there
     outside: Outside | None = None  # What is scored in place of the config's method
+    start_of: str | None = None  # The variant that it is, untrained
+    shown: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ class Study:
     metrics: Sequence[Callable[..., float | None]] = ()  # Of (predicted_m, truth_m), for each frame
     objective: str = "rmse_mm"  # The score, or the metric's name, that verdicts and searches go by
     maximise: bool = False  # Whether more of a metric of one's own is better
+    score_on: ScoreOn = "auto"  # What serves as the truth; in a search, for the selection
+    margin: float = MARGIN  # The share of the base's error within which a variant counts as the same
 
     def main(self) -> None:
         """Run or resume the study, with the flags on the command line."""
@@ -134,6 +140,10 @@ class Study:
             )
         if shared := sorted(key for key in varied if key.split(".")[0] in ("seed", "budget")):
             raise UsageError(f"All trials share their seeds and budget. Change {shared[0]} with --set.")
+        if self.score_on not in get_args(ScoreOn):
+            raise unknown("kind of truth", self.score_on, get_args(ScoreOn))
+        if not 0 < self.margin < 1:
+            raise UsageError(f"The margin is a share, such as 0.05 for 5%, so it cannot be {self.margin:g}.")
         if not 1 <= trials <= MAX_TRIALS:
             raise UsageError(f"{self.name} has {trials:,} trials. It needs between 1 and {MAX_TRIALS:,}.")
 
@@ -304,10 +314,11 @@ class Ablation(Study):
         bases |= {run.section: run.variant for run in first_seed if run.variant == self.compared_with}
         for run in first_seed:
             methods |= run.config.method.baselines
-            if run.variant == bases[run.section]:
-                name = "before fine-tuning" if run.stage or run.config.init else "untrained"
-                name = f"{name} {run.variant}" if self.sections else name
-                yield replace(run, variant=name, config=run.config.untrained(), reference=True)
+            shown = run.variant == bases[run.section]
+            name = "before fine-tuning" if run.stage or run.config.init else "untrained"
+            name = f"{name} {run.variant}" if self.sections or not shown else name
+            config = run.config.untrained()
+            yield replace(run, variant=name, config=config, reference=True, start_of=run.variant, shown=shown)
             thinning = {key: level for key, level in run.factors.items() if key in _THINNING}
             if thinning not in inputs:
                 inputs.append(thinning)

@@ -75,8 +75,10 @@ class Frames:
         return self._read("truth", index, rows, columns)
 
     def image(self, index: int, rows: slice, columns: slice) -> np.ndarray | None:
+        """None if no image was asked for, or this frame has none."""
         name = next((name for name in self._planes if name in ("grey", "rgb")), None)
-        return self._read(name, index, rows, columns) if name else None
+        taken = name and self._rows["image"][int(self._positions[index])].is_valid
+        return self._read(name, index, rows, columns) if name and taken else None
 
     def _read(self, name: PlaneName, index: int, rows: slice, columns: slice) -> np.ndarray:
         return self._planes[name].read(int(self._positions[index]), rows, columns)

@@ -40,11 +40,12 @@ def evaluate(
         typer.Option("--set", metavar="KEY=VALUE", help="An evaluation.* setting. May be repeated."),
     ] = None,
     metrics: shared.MetricOption = None,
+    score_on: shared.ScoreOnOption = None,
     as_json: shared.JsonOption = False,
 ) -> None:
     """Score depth PNGs (--pred, --truth) as the KITTI devkit does; or a --model or a --study on --data."""
     changes, of_files = shared.parse_changes(settings), pred or truth or sparse or depth_scale or invalid
-    if pred and truth and not (model or study or split or changes or metrics):
+    if pred and truth and not (model or study or split or changes or metrics or score_on):
         from dcae_platform.inference.score_files import score_files
 
         load_plugin(plugin)
@@ -60,13 +61,14 @@ def evaluate(
         loaded = shared.load_model(model, results, plugin)
         own = [Metric(function.__name__, function) for function in own_metrics.named(metrics or [])]
         with plugins.blamed("Scoring") if own else nullcontext():
-            print_scores(*score_model(loaded, data, split, changes, own), as_json=as_json)
-    elif study and not (of_files or model or as_json):
+            print_scores(*score_model(loaded, data, split, changes, own, score_on or "auto"), as_json=as_json)
+    elif study and not (of_files or model or as_json or score_on):
         _score_study(study, data, split, changes, plugin, metrics or [])
     else:
         raise UsageError(
             "Give either --pred DIR --truth DIR [--input DIR] [--depth-scale N], "
             "or --model M or --study DIR, with [--data D] [--split S] [--set K=V] [--metric F]. "
+            "--score-on is for a --model. "
             "The scale of D is set once, by dcae data index."
         )
 

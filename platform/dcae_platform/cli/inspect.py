@@ -25,9 +25,14 @@ def status(out: shared.OutOption = None) -> None:
     _exit_on(_for_each(study_folders(resolve_out(out)), lambda folder: print(describe(folder))))
 
 
-def report(out: shared.OutOption = None) -> None:
+def report(
+    out: shared.OutOption = None,
+    latex_columns: Annotated[
+        str, typer.Option(help="The columns of table.tex, by their first words: 'RMSE mm,MAE,verdict'.")
+    ] = "",
+) -> None:
     """Print each study's table, and rebuild its report and exports from results.parquet."""
-    from dcae_platform.report.files import write_study_files
+    from dcae_platform.report.files import require_columns, write_study_files
     from dcae_platform.report.overview import write_overview
     from dcae_platform.report.terminal import print_tables
     from dcae_platform.results.table import RESULTS_FILE, StudyResults, is_outdated
@@ -38,9 +43,10 @@ def report(out: shared.OutOption = None) -> None:
         if is_outdated(folder):
             results.write()
         print_tables(results := results.with_files_checked())
-        print(f"Report: {write_study_files(results)[0]}")
+        print(f"Report: {write_study_files(results, columns)[0]}")
 
-    folder = resolve_out(out)
+    folder, columns = resolve_out(out), [name for name in map(str.strip, latex_columns.split(",")) if name]
+    require_columns(folder, columns)
     faults = _for_each(studies_in(folder, RESULTS_FILE), rebuild) + _for_each([folder], follow_move)
     print(f"All studies: {write_overview(folder)}", flush=True)
     _exit_on(faults)
@@ -53,7 +59,8 @@ def ui(
     ] = None,
 ) -> None:
     """Serve MLflow's pages for the results, on loopback."""
-    from dcae_platform.tracking.store import require_servable, run_pages, ui_command
+    from dcae_platform.tracking.pages import run_pages
+    from dcae_platform.tracking.store import require_servable, ui_command
 
     require_servable(folder := resolve_out(out))
     pages, port = run_pages(folder), _free_port(port)

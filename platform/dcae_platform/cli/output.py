@@ -62,6 +62,11 @@ def _list_trials(study: Prepared) -> None:
     print(f"{len(trials)} trials, {len(trials & set(pending))} to run. Models to train: {models}.")
     if unfinished := [config for trial_id, config in pending.items() if not study.store.finished(trial_id)]:
         print(f"Estimated cost: {estimate_cost(unfinished, study.data)}.")
+    if pending and (looks := study.plan.design.looks):
+        most = len({cell.row for cell in study.plan.trials}) * looks[-1]
+        print(
+            f"Comparisons that stay open get up to {looks[-1]} seeds, which is at most {most} trials in all."
+        )
 
 
 def _list_search(prepared: PreparedSearch) -> None:
@@ -75,9 +80,8 @@ def _list_search(prepared: PreparedSearch) -> None:
         done += bool(result and result.state != "failed")
         print(f"{cell.trial_id}  {result.state if result else 'to run':<8}  {cell.label}")
     left = max(prepared.trials - done, 0)
-    print(
-        f"{prepared.trials} trials, {left} to run. Then winner and default train on {prepared.seeds} seeds."
-    )
+    seeds = f"{prepared.seeds}" + f" to {prepared.most_seeds}" * (prepared.most_seeds > prepared.seeds)
+    print(f"{prepared.trials} trials, {left} to run. Then winner and default train on {seeds} seeds.")
     if left:
         configs = [
             prepared.samples[at % len(prepared.samples)].config for at in range(left + 2 * prepared.seeds)

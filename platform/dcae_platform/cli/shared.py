@@ -4,7 +4,7 @@ import errno
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -34,6 +34,13 @@ BudgetOption = Annotated[
 ]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+ScoreOnOption = Annotated[
+    Literal["truth", "merged", "points"] | None,
+    typer.Option(
+        help="Ground truth, merged scans or held-out points. Default: the first that the data allows; "
+        "a search reads no ground truth."
+    ),
 ]
 WorkersOption = Annotated[int, typer.Option(min=1, help="Workers for each trial. 2 or more train with DDP.")]
 GpusOption = Annotated[

@@ -57,9 +57,7 @@ def sweep_main(declared: "Study | None") -> None:
     from dcae_platform.search import Search
 
     app, searches, in_file = shared.new_app(), isinstance(declared, Search), declared is not None
-    seeds_help = (
-        "Fresh seeds for the winner and the default." if searches else "Seeds, which all variants share."
-    )
+    sharing = "the winner and the default" if searches else "all variants"
 
     @app.command(help=declared.question if declared else "An ablation of one method, without a file.")
     def run(
@@ -76,7 +74,21 @@ def sweep_main(declared: "Study | None") -> None:
         data: shared.DataOption = None,
         out: shared.OutOption = None,
         budget: shared.BudgetOption = None,
-        seeds: Annotated[int, typer.Option(min=1, help=seeds_help)] = 3,
+        seeds: Annotated[
+            int | None,
+            typer.Option(
+                min=1, help=f"A fixed number of seeds for {sharing}. Default: 3, and more as needed."
+            ),
+        ] = None,
+        max_seeds: Annotated[
+            int | None,
+            typer.Option(min=1, help="The most seeds for an open comparison. Default: 12, or 6 at demo."),
+        ] = None,
+        margin: Annotated[
+            float | None,
+            typer.Option(help="The share of the base's error that counts as the same. Default: 0.1."),
+        ] = None,
+        score_on: shared.ScoreOnOption = None,
         trials: Annotated[
             int | None, typer.Option(min=1, hidden=not searches, help="Configs to try. Default: 20.")
         ] = None,
@@ -128,6 +140,9 @@ def sweep_main(declared: "Study | None") -> None:
         flags = api.Flags(
             budget=budget,
             seeds=seeds,
+            max_seeds=max_seeds,
+            margin=margin,
+            score_on=score_on,
             changes=shared.parse_changes(settings),
             trials=trials,
             latency=latency,

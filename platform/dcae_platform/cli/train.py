@@ -27,6 +27,7 @@ def train(
     out: shared.OutOption = None,
     budget: shared.BudgetOption = None,
     settings: shared.SetOption = None,
+    score_on: shared.ScoreOnOption = None,
     workers: shared.WorkersOption = 1,
     gpus: shared.GpusOption = None,
     cpus: shared.CpusOption = None,
@@ -78,9 +79,9 @@ def train(
     else:
         name, budget = method or "dcae", budget or default_budget(data)
         base = presets.named(name)
-    study = Ablation("train", base.changed({"init": init}) if init else base, {name: {}}).configured(
-        budget, shared.parse_changes(settings)
-    )
+    study = Ablation(
+        "train", base.changed({"init": init}) if init else base, {name: {}}, score_on=score_on or "auto"
+    ).configured(budget, shared.parse_changes(settings))
     folder, request = resolve_out(out), Request(workers, cpus, gpus, wait=wait)
     original_of(folder / study.name)  # A refusal must come before the training.
     prepared = prepare(

@@ -1,6 +1,5 @@
 """A checked data set, and which of its frames a run reads."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,12 +12,14 @@ from dcae_core.data.source import FrameSource
 from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.base import ImageKind
-from dcae_platform.data.label import HELD_OUT, POINTS_OF, SAMPLE, SYNTHETIC, DataLabel
+from dcae_platform.data.held_out import held_out
+from dcae_platform.data.label import SAMPLE, SYNTHETIC, DataLabel, ScoreOn, split_name, split_parts
+from dcae_platform.data.merged_truth import MergedTruth, merge, merged_rows
 from dcae_platform.data.motion import Posed
 from dcae_platform.data.other_frames import WithOthers
 from dcae_platform.data.requirements import require
 from dcae_platform.data.trained_frames import record_of, require_comparable, seen_among
-from dcae_storage import checks, index, scenes
+from dcae_storage import atomic, checks, index, scenes
 from dcae_storage.bucket import Location
 from dcae_storage.errors import DataError, first_few
 from dcae_storage.frames import Frames
@@ -29,7 +30,7 @@ from dcae_storage.planes import PlaneName
 from dcae_storage.work import SILENT, Progress
 
 _INDOOR_M = 8  # Nine tenths of a room's points lie nearer.
-_SELECTION_SHARE = 0.05
+_BLOCKS = 10
 
 
 def reading(config: RunConfig) -> Hashable:
@@ -46,18 +47,33 @@ class Data:
     stand_in: Manifest | None = None  # Synthetic frames to train on, where `manifest` has none
     shared_folder: Location | None = None  # Which every node sees, for what is computed from the frames
     near: bool = False  # Whether its depths are those of a room, or less
+    held_out: tuple[int, ...] = ()  # The places of the training frames that are scored instead
+    merged: Location | None = None  # The file of the merged scans, if those are the truth
 
     @classmethod
     def open(
-        cls, path: Location | str | None, progress: Progress = SILENT, split: str | None = None
+        cls,
+        path: Location | str | None,
+        progress: Progress = SILENT,
+        split: str | None = None,
+        score_on: ScoreOn = "auto",
     ) -> "Data":
         """Index and check `path`, or the built-in streets. Its layout says which split is preferred."""
         return cls.checked(
-            index.open_data(path or scenes.built_in("streets", progress), progress=progress), progress, split
+            index.open_data(path or scenes.built_in("streets", progress), progress=progress),
+            progress,
+            split,
+            score_on,
         )
 
     @classmethod
-    def checked(cls, manifest: Manifest, progress: Progress = SILENT, split: str | None = None) -> "Data":
+    def checked(
+        cls,
+        manifest: Manifest,
+        progress: Progress = SILENT,
+        split: str | None = None,
+        score_on: ScoreOn = "auto",
+    ) -> "Data":
         findings, layout = checks.examine(manifest, progress=progress), manifest.reader.layout
         findings.raise_faults()
         for remark in findings.remarks:
@@ -66,19 +82,22 @@ class Data:
             raise unknown("split", split, manifest.splits)
         near = all(each.input and each.input.far_m < _INDOOR_M for each in findings.splits)
         for candidate in [split] if split else layout.scored_splits:
-            if len(manifest.rows(candidate, "truth")):
+            if score_on in ("auto", "truth") and len(manifest.rows(candidate, "truth")):
                 return cls(manifest, candidate, near=near)
-            if candidate in manifest.splits and not layout.official_frames:
-                return cls(manifest, POINTS_OF + candidate, near=near)
+            unlabelled = not layout.official_frames if score_on == "auto" else score_on != "truth"
+            if unlabelled and candidate in manifest.splits:
+                return cls(manifest, candidate, near=near)._without_labels(candidate, score_on, progress)
         raise DataError(
             f"{manifest.root} has no ground truth in its {split or 'validation'} split, so nothing can be "
             f"scored. {layout.cures.scored}"
         )
 
     @classmethod
-    def open_rooms(cls, path: Location | str | None, progress: Progress = SILENT) -> "Data":
+    def open_rooms(
+        cls, path: Location | str | None, progress: Progress = SILENT, score_on: ScoreOn = "auto"
+    ) -> "Data":
         """NYUv2, or the built-in rooms. Those also do the training for a folder of test frames alone."""
-        data = cls.open(path or scenes.built_in("rooms", progress), progress)
+        data = cls.open(path or scenes.built_in("rooms", progress), progress, score_on=score_on)
         if data.manifest.reader.layout.stand_in != "rooms":
             raise DataError(
                 f"This study is for NYUv2, and {data.manifest.root} holds other data. Give NYUv2 as --data, "
@@ -89,19 +108,57 @@ class Data:
         progress.note(f"{data.manifest.root} has no train folder, so the models train on synthetic rooms.")
         return replace(data, stand_in=index.open_data(scenes.built_in("rooms", progress)))
 
-    def for_selection(self) -> "Data":
-        """Scores held-out points of held-out training frames, and reads no ground truth."""
-        data = replace(self, split=HELD_OUT)
-        if data._held_out.all():
+    def for_selection(self, score_on: ScoreOn = "auto", progress: Progress = SILENT) -> "Data":
+        """Scores held-out training frames, and reads no ground truth unless it is told to."""
+        frames = Frames(self._train, "train", ["sparse"])
+        eligible = frames.rows["truth" if score_on == "truth" else "sparse"].is_valid().to_numpy()
+        if len(frames) and not eligible.any():
+            raise DataError(f"No training frame in {self._train.root} has ground truth to select on.")
+        if len(frames) < 2 or (chosen := held_out(frames, eligible)).all():
             raise DataError(
                 "A search needs two training frames or more, since it holds some out to select on."
+            )
+        data = replace(
+            self,
+            split=split_name("truth", None),
+            held_out=tuple(np.flatnonzero(chosen).tolist()),
+            merged=None,
+        )
+        return data if score_on == "truth" else data._without_labels(None, score_on, progress)
+
+    def _without_labels(self, split: str | None, score_on: ScoreOn, progress: Progress) -> "Data":
+        """On merged scans where those can be had, since they rank models as ground truth does."""
+        data = replace(self, split=split_name("points", split))
+        if score_on != "points" and (path := merge(data._scored, data.scored_split, data._among, progress)):
+            return replace(data, split=split_name("merged", split), merged=path)
+        if score_on == "merged":
+            raise DataError(
+                f"The scans of the scored frames in {data._scored.root} cannot be merged. That needs "
+                "consecutive frames of a moving camera, with images and intrinsics. Use --score-on points."
             )
         return data
 
     @property
+    def score_on(self) -> ScoreOn:
+        return split_parts(self.split)[0]
+
+    @property
     def scored_split(self) -> str:
         """The manifest's split that the scored frames are in."""
-        return "train" if self.split == HELD_OUT else self.split.removeprefix(POINTS_OF)
+        return split_parts(self.split)[1] or "train"
+
+    @property
+    def _scored(self) -> Manifest:
+        return self._train if self.held_out else self.manifest
+
+    @cached_property
+    def _among(self) -> np.ndarray:
+        """Mask of the frames of `scored_split` that can be scored."""
+        rows = self._scored.rows(self.scored_split)
+        if self.merged:
+            return np.isin(np.arange(len(rows)), merged_rows(self.merged))
+        having = rows["truth" if self.score_on == "truth" else "sparse"].is_valid().to_numpy()
+        return having & self._held_out if self.held_out else having
 
     @property
     def layout(self) -> type[Layout]:
@@ -113,24 +170,7 @@ class Data:
 
     @cached_property
     def _held_out(self) -> np.ndarray:
-        """Mask of the training frames that are scored instead.
-
-        Whole drives, since neighbouring frames show one scene, and the shortest, which give the most scenes
-        for the fewest frames. A lone drive gives up its last tenth.
-        """
-        rows = self._train.rows("train")
-        drives, numbers = rows["drive"].to_numpy(), rows["frame"].to_numpy()
-        if self.split != HELD_OUT or not len(rows):
-            return np.zeros(len(rows), bool)
-        lengths = Counter(drives)
-        if len(lengths) == 1:
-            return numbers >= np.quantile(numbers, 0.9)
-        chosen, count = [], 0
-        for drive in sorted(lengths, key=lambda drive: (lengths[drive], drive))[:-1]:
-            if count < _SELECTION_SHARE * len(rows):
-                chosen.append(drive)
-                count += lengths[drive]
-        return np.isin(drives, chosen)
+        return np.isin(np.arange(len(self._train.rows("train"))), self.held_out)
 
     def _trained_on(self, config: RunConfig) -> np.ndarray:
         """Mask of the training frames that such a run reads."""
@@ -149,11 +189,23 @@ class Data:
             f"have none: {drives}."
         )
 
-    @cached_property
+    @property
     def scorable(self) -> int:
         """How many frames can be scored."""
-        having = "sparse" if self.split.startswith(POINTS_OF) else "truth"
-        return int(self._held_out.sum()) or len(self.manifest.rows(self.scored_split, having))
+        return int(self._among.sum())
+
+    def listed(self, config: RunConfig) -> Frames:
+        """The frames that such a run scores, without any of their files."""
+        limit = config.budget.validation_frames
+        return Frames(self._scored, self.scored_split, [], among=self._among, limit=limit)
+
+    def scenes(self, config: RunConfig) -> dict[str, str]:
+        """The drive or block of each frame that such a run scores, by its name."""
+        frames = self.listed(config)
+        drives = frames.rows["drive"].to_pylist()
+        if not self.layout.has_sequences:  # Neighbours in its list may yet show one place.
+            drives = [f"{drive} {at * _BLOCKS // len(drives)}" for at, drive in enumerate(drives)]
+        return {frames.name(at): drive for at, drive in enumerate(drives)}
 
     def label(self, config: RunConfig) -> DataLabel:
         """What a score is a score of."""
@@ -163,7 +215,7 @@ class Data:
         whole = scored == official.get(self.split) and (
             not config.trains or train >= official.get("train", 0)
         )
-        synthetic = (self._train if self.split == HELD_OUT else self.manifest).synthetic
+        synthetic = self._scored.synthetic
         title = layout.title + SAMPLE if official and not whole else layout.title
         digest = self.manifest.digest
         return DataLabel(
@@ -196,14 +248,14 @@ class Data:
     def require(self, config: RunConfig) -> None:
         """Refuse a run that would stop for lack of a file."""
         train = self._train.rows("train")
-        scored = (self._train if self.split == HELD_OUT else self.manifest).rows(self.scored_split)
+        scored = self._scored.rows(self.scored_split)
         require(
             config, self.manifest, train, train.filter(self._trained_on(config)), scored, self.scored_split
         )
 
     def require_unseen(self, notes: Mapping[str, Any], name: str, cure: str = "Score other frames.") -> None:
         """Refuse the model of these notes if it, or its start, was trained on scored frames."""
-        manifest, among = (self._train, self._held_out) if self.split == HELD_OUT else (self.manifest, None)
+        manifest, among = self._scored, self._held_out if self.held_out else None
         require_comparable(manifest, notes)
         rows = manifest.rows(self.scored_split)
         if len(seen := rows.filter(seen_among(manifest, self.scored_split, notes, among))):
@@ -245,23 +297,18 @@ class Data:
     ) -> FrameSource:
         """With the image that the run reads, unless another is named."""
         image = image or config.images[1]
-        options: dict[str, Any] = {
-            "scored": True,
-            "limit": config.budget.validation_frames,
-            "build_cache": build_cache,
-            "progress": progress,
-        }
-        frames: FrameSource
-        if self.split == HELD_OUT:
-            frames = HeldOutPoints(
-                Frames(self._train, "train", _given("sparse", image), among=self._held_out, **options)
-            )
-        elif self.split.startswith(POINTS_OF):
-            frames = HeldOutPoints(
-                Frames(self.manifest, self.scored_split, _given("sparse", image), **options)
-            )
-        else:
-            frames = Frames(self.manifest, self.split, _given("sparse", "truth", image), **options)
+        frames: FrameSource = Frames(
+            self._scored,
+            self.scored_split,
+            _given("sparse", "truth" if self.score_on == "truth" else None, image),
+            among=self._among,
+            limit=config.budget.validation_frames,
+            scored=True,
+            build_cache=build_cache,
+            progress=progress,
+        )
+        if self.score_on != "truth":
+            frames = MergedTruth(frames, self.merged) if self.merged else HeldOutPoints(frames)
         return Thinned(frames, config.evaluation) if config.evaluation.thins else frames
 
     def stored(self, folder: Location) -> "StoredData":
@@ -272,7 +319,9 @@ class Data:
             variant = content_hash(f"{manifest.layout} {manifest.poses_digest}".encode())[:8]
             paths.append(folder / f"{manifest.digest}-{variant}.parquet")
             manifest.write(paths[-1])
-        return StoredData(tuple(paths), self.split, self.near)
+        if merged := self.merged and folder / "merged" / self.merged.name:
+            atomic.copy(self.merged, merged)
+        return StoredData(tuple(paths), self.split, self.near, self.held_out, merged)
 
 
 @dataclass(frozen=True)
@@ -280,10 +329,15 @@ class StoredData:
     manifests: tuple[Location, ...]
     split: str
     near: bool = False
+    held_out: tuple[int, ...] = ()
+    merged: Location | None = None
 
     def open(self) -> Data:
         manifest, *stand_in = map(Manifest.read, self.manifests)
-        return Data(manifest, self.split, next(iter(stand_in), None), self.manifests[0].parent, self.near)
+        folder = self.manifests[0].parent
+        return Data(
+            manifest, self.split, next(iter(stand_in), None), folder, self.near, self.held_out, self.merged
+        )
 
 
 def _given(*planes: PlaneName | None) -> list[PlaneName]:

@@ -1,14 +1,32 @@
 """What a score is a score of."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, model_validator
 
-# The split that a search is scored on: points taken out of the input, in frames taken out of training.
-HELD_OUT = "held_out_points"
-# Before a split's name: the same in that split's frames, for data that has no ground truth.
-POINTS_OF = f"{HELD_OUT}_of_"
+# What predictions are compared with. `auto` takes the first that the frames allow, but a search no truth.
+ScoreOn = Literal["auto", "truth", "merged", "points"]
+# The splits that a search is scored on, in frames taken out of training. Data without ground truth has
+# splits such as `merged_scans_of_val`.
+HELD_OUT: dict[ScoreOn, str] = {
+    "truth": "held_out_truth",
+    "merged": "merged_scans",
+    "points": "held_out_points",
+}
 SYNTHETIC, OWN, SAMPLE = "synthetic", "own", " sample"
+
+
+def split_name(score_on: ScoreOn, split: str | None) -> str:
+    """Of these frames, scored in this way. None stands for the held-out training frames."""
+    if split is None:
+        return HELD_OUT[score_on]
+    return split if score_on == "truth" else f"{HELD_OUT[score_on]}_of_{split}"
+
+
+def split_parts(name: str) -> tuple[ScoreOn, str | None]:
+    """The inverse of `split_name`."""
+    first, _, split = name.partition("_of_")
+    return next(((kind, split or None) for kind in HELD_OUT if HELD_OUT[kind] == first), ("truth", name))
 
 
 class DataLabel(BaseModel, frozen=True):
@@ -37,8 +55,17 @@ class DataLabel(BaseModel, frozen=True):
         }
 
     @property
-    def label_free(self) -> bool:
-        return self.split.startswith(HELD_OUT)
+    def score_on(self) -> ScoreOn:
+        return split_parts(self.split)[0]
+
+    @property
+    def selects(self) -> bool:
+        """Whether the scored frames are held out of the training split, as a search's are."""
+        return split_parts(self.split)[1] is None
+
+    @property
+    def truth_text(self) -> str:
+        return {"points": "held-out points", "merged": "merged scans"}.get(self.score_on, "ground truth")
 
     @property
     def name(self) -> str:
@@ -55,8 +82,8 @@ class DataLabel(BaseModel, frozen=True):
 
     @property
     def scored_text(self) -> str:
-        if self.label_free:
-            return f"held-out points of {self.scored_frames:,} other frames scored"
+        if self.selects or self.score_on != "truth":
+            return f"{self.truth_text} of {self.scored_frames:,} other frames scored"
         return f"{self.scored_frames:,} {self.scored_as} of {self.split} scored"
 
     def __str__(self) -> str:

@@ -78,7 +78,7 @@ class Posed(View):
 
     def store(self, progress: Progress) -> None:
         """Put every clip in the folder, and in the cache for other results folders. Say what was found."""
-        self._check_supplied()
+        self.check_supplied()
         for clip in (clip for clip in self._clips if clip.supplied is None):
             found, lacking = self._stored(clip, progress.note)
             if found is None:
@@ -95,13 +95,13 @@ class Posed(View):
 
     def probe(self) -> None:
         """Refuse frames without poses, as `store` does, but from a few of them."""
-        self._check_supplied()
+        self.check_supplied()
         tried = spread(len(self), _PROBED).tolist()
         posed = itertools.accumulate(not self._kind(index) for index in tried)
         if not any(count > self._least_share * len(tried) for count in posed):
             self._summary(tried)
 
-    def _check_supplied(self) -> None:
+    def check_supplied(self) -> None:
         """Poses of the world in the camera, or of another sensor, are well-formed too. The images tell."""
         supplied = [
             clip.start + at

@@ -14,6 +14,7 @@ from dcae_core.metrics import Metric, Scores
 from dcae_core.trainer import Start, initial_method
 from dcae_platform.console import PROGRESS
 from dcae_platform.data.dataset import Data
+from dcae_platform.data.label import ScoreOn
 from dcae_platform.data.trained_frames import require_comparable, seen_among, training_key
 from dcae_platform.inference.model import Model
 from dcae_storage import index, scenes
@@ -38,10 +39,11 @@ def score_model(
     split: str | None,
     changes: Mapping[str, Any] = {},
     metrics: Sequence[Metric] = (),
+    score_on: ScoreOn = "auto",
 ) -> tuple[list[Scores], dict[str, Any]]:
     """The scores of every frame that can be scored, and what they are scores of."""
     manifest = open_manifest(data_path)
-    data, digest = unseen_data(manifest, split, {"the model": model.notes}), manifest.digest
+    data, digest = unseen_data(manifest, split, {"the model": model.notes}, score_on), manifest.digest
     config = model.config.untrained().changed(scoring_changes(changes))
     method = model.method
     if config.scored_method != method.config:
@@ -67,7 +69,9 @@ def open_manifest(path: str | None) -> Manifest:
     return index.open_data(path or scenes.built_in("streets", PROGRESS), progress=PROGRESS)
 
 
-def unseen_data(manifest: Manifest, split: str | None, models: Mapping[str, Mapping[str, Any]]) -> Data:
+def unseen_data(
+    manifest: Manifest, split: str | None, models: Mapping[str, Mapping[str, Any]], score_on: ScoreOn = "auto"
+) -> Data:
     """The frames to score these models on, which are given as their notes by name. None has seen any."""
     if split not in (None, ALL_SPLITS, *manifest.splits):
         raise unknown("split", split or "", [*manifest.splits, ALL_SPLITS])
@@ -76,9 +80,9 @@ def unseen_data(manifest: Manifest, split: str | None, models: Mapping[str, Mapp
     if split == ALL_SPLITS:
         for _, notes in distinct:
             require_comparable(manifest, notes)
-        data = Data.checked(_unseen(manifest, [notes for _, notes in distinct]), PROGRESS, split)
+        data = Data.checked(_unseen(manifest, [notes for _, notes in distinct]), PROGRESS, split, score_on)
     else:
-        data = Data.checked(manifest, PROGRESS, split)
+        data = Data.checked(manifest, PROGRESS, split, score_on)
         for name, notes in distinct:
             data.require_unseen(
                 notes, name, "Score other frames, or give --split all for every frame that it never saw."
@@ -107,7 +111,9 @@ def _unseen(manifest: Manifest, models: Sequence[Mapping[str, Any]]) -> Manifest
 def _tell_the_rest(data: Data, *, trained_on_it: bool) -> None:
     table, official = data.manifest.table, data.manifest.reader.layout.official_frames
     scored = data.scorable
-    if data.scored_split == ALL_SPLITS and scored < len(table):
+    if data.merged and data.scored_split == ALL_SPLITS:
+        PROGRESS.note(f"Of {len(table):,} frames that the model never saw, {scored:,} have merged scans.")
+    elif data.scored_split == ALL_SPLITS and scored < len(table):
         PROGRESS.note(f"Of {len(table):,} frames that the model never saw, {scored:,} have ground truth.")
     elif scored < len(table) and not official and not trained_on_it:
         PROGRESS.note(

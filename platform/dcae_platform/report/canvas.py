@@ -1,6 +1,7 @@
 """What the report's plots share. Each names its data, so that it stays labelled when copied out."""
 
 import io
+from dataclasses import dataclass
 from typing import Any
 
 from matplotlib import colormaps, rc_context, ticker
@@ -20,6 +21,8 @@ _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "font.size": 9,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.hashsalt": "dcae",
 }
 
 
@@ -48,7 +51,21 @@ def plain_ticks(axis: Axis) -> None:
     axis.set_minor_formatter(ticker.StrMethodFormatter("{x:,g}"))
 
 
-def png(figure: Figure) -> bytes:
+@dataclass(frozen=True)
+class Plot:
+    svg: bytes
+    pdf: bytes
+
+
+def rendered(figure: Figure) -> Plot:
+    """Without dates, so that the same results give the same bytes."""
+    vector, buffer = svg(figure), io.BytesIO()
+    figure.set_layout_engine(None)  # It is laid out by now, which takes most of the time.
+    figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+    return Plot(vector, buffer.getvalue())
+
+
+def svg(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()

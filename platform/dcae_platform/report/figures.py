@@ -1,9 +1,10 @@
-"""An ablation's plots, as PNG bytes."""
+"""An ablation's plots."""
 
 import functools
 import json
 import operator
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,26 @@ from matplotlib.figure import Figure
 from dcae_core.metrics import CONFIDENT_SCORES
 from dcae_platform.plan import short_key
 from dcae_platform.report import columns
-from dcae_platform.report.canvas import COLOURS, log_if_wide, panels, png, styled
+from dcae_platform.report.canvas import COLOURS, Plot, log_if_wide, panels, rendered, styled, svg
 from dcae_platform.report.columns import Column
 from dcae_platform.report.further_columns import objective_column
 from dcae_platform.report.pictures import ranges_m
 from dcae_platform.report.summary import Summary
 from dcae_platform.results.table import StudyResults
 
+CURVE = "curve_"  # How the name of a curve's plot begins
 _MAX_PANELS, _MAX_CURVES = 24, 10
 _STARTS = ("untrained", "before fine-tuning")
 
 
+def plots(results: StudyResults, summaries: Sequence[Summary]) -> dict[str, Plot]:
+    """By the names of their files."""
+    drawn = {each.__name__: each(results, summaries) for each in (trends, intervals, regions, sparsification)}
+    return {name: plot for name, plot in drawn.items() if plot} | curves(results, summaries)
+
+
 @styled()
-def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
+def trends(results: StudyResults, summaries: Sequence[Summary]) -> Plot | None:
     """The error over each numeric setting, with a line for each variant: the paper's Figure 6."""
     plan, goal = results.plan, objective_column(results)
     lines: dict[tuple[str, str], dict[str, dict[float, Summary]]] = {}
@@ -63,11 +71,11 @@ def trends(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
         if any(named):
             axes.legend(drawn, named)
         log_if_wide(axes)
-    return png(figure)
+    return rendered(figure)
 
 
 @styled()
-def intervals(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
+def intervals(results: StudyResults, summaries: Sequence[Summary]) -> Plot:
     """Each seed's objective, the mean and its interval, with IP-Basic on the same input for scale."""
     groups, goal = _groups(summaries), objective_column(results)
     figure, grid = panels(results.plan, len(groups), 1.2 + 0.3 * max(map(len, groups.values())))
@@ -88,16 +96,16 @@ def intervals(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
                 axes.axvline(score.mean * goal.scale, color="grey", linestyle="--")
         axes.set_yticks(range(len(rows)), [summary.first.variant for summary in rows])
         axes.set(title=group, xlabel=goal.heading, ylim=(len(rows) - 0.5, -0.5))
-    return png(figure)
+    return rendered(figure)
 
 
 @styled()
-def regions(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
+def regions(results: StudyResults, summaries: Sequence[Summary]) -> Plot:
     """RMSE by distance as lines, and near and off edges as dots beside them."""
     data, groups = results.plan.data, _groups(summaries)
     bands = [c for c in columns.by_distance(data) if any(row.of(c.score) for row in summaries)]
     shown = bands + columns.by_region(data)[2:]
-    figure, grid = panels(results.plan, len(groups), 3.2)
+    figure, grid = panels(results.plan, len(groups), _room_for_legend(groups.values()))
     for axes, (group, rows) in zip(grid, groups.items(), strict=True):
         drawn = []
         for position, row in enumerate(rows):
@@ -110,11 +118,11 @@ def regions(results: StudyResults, summaries: Sequence[Summary]) -> bytes:
         axes.set(title=group, ylabel=columns.rmse_column(data).heading)
         axes.legend(drawn, [row.first.variant for row in rows], fontsize=8)
         log_if_wide(axes)
-    return png(figure)
+    return rendered(figure)
 
 
 @styled()
-def sparsification(results: StudyResults, summaries: Sequence[Summary]) -> bytes | None:
+def sparsification(results: StudyResults, summaries: Sequence[Summary]) -> Plot | None:
     """The RMSE as the least confident pixels are dropped, for the rows that give a confidence."""
     rmse = columns.rmse_column(results.plan.data)
     if not (rows := [row for row in summaries if row.of("ause_mm")][: len(COLOURS)]):
@@ -131,17 +139,17 @@ def sparsification(results: StudyResults, summaries: Sequence[Summary]) -> bytes
         drawn, [", ".join(filter(None, [row.first.name, row.first.group])) for row in rows], fontsize=8
     )
     log_if_wide(axes)
-    return png(figure)
+    return rendered(figure)
 
 
 @styled()
-def curves(results: StudyResults, summaries: Sequence[Summary]) -> list[bytes]:
+def curves(results: StudyResults, summaries: Sequence[Summary]) -> dict[str, Plot]:
     """Each curve's mean over the seeds that completed, in a band from the lowest to the highest."""
     rmse = columns.rmse_column(results.plan.data)
     names = dict.fromkeys(point.name for result in results.by_trial.values() for point in result.curve)
     others = [(name, name.replace("/", ": "), 1.0) for name in names if not name.startswith("curve/")]
     wanted = [("curve/rmse_mm", rmse.heading, rmse.scale), *others][:_MAX_CURVES]
-    plots = []
+    by_name: dict[str, Plot] = {}
     for name, label, scale in wanted:
         found: dict[str, dict[tuple[int, str], list[dict[int, float]]]] = {}
         for group, rows in _groups(summaries).items():
@@ -151,7 +159,7 @@ def curves(results: StudyResults, summaries: Sequence[Summary]) -> list[bytes]:
                     found.setdefault(group, {})[position, row.first.variant] = kept
         if not found:
             continue
-        figure, grid = panels(results.plan, len(found), 3)
+        figure, grid = panels(results.plan, len(found), _room_for_legend(found.values()))
         for axes, (group, lines) in zip(grid, found.items(), strict=True):
             drawn = []
             for (position, _), kept in lines.items():
@@ -165,8 +173,9 @@ def curves(results: StudyResults, summaries: Sequence[Summary]) -> list[bytes]:
             axes.set(title=group, xlabel="step", ylabel=label)
             axes.legend(drawn, [variant for _, variant in lines])
             log_if_wide(axes)
-        plots.append(png(figure))
-    return plots
+        stem = CURVE + re.sub(r"[^a-z0-9]+", "_", name.removeprefix("curve/").lower())[:60]
+        by_name[f"{stem}_{len(by_name)}" if stem in by_name else stem] = rendered(figure)
+    return by_name
 
 
 @styled()
@@ -181,7 +190,12 @@ def colour_scales(*, indoor: bool) -> bytes:
         bar.ax.xaxis.set_major_locator(ticker.LogLocator(subs=[1, 2, 5]))
         bar.ax.xaxis.set_major_formatter("{x:g}")
         bar.minorticks_off()
-    return png(figure)
+    return svg(figure)
+
+
+def _room_for_legend(entries: Iterable[Sized]) -> float:
+    """The height of a panel, in inches."""
+    return max(3.1, 1 + 0.2 * max(map(len, entries)))
 
 
 def _values(row: Summary, column: Column) -> list[float]:

@@ -34,3 +34,13 @@ def importance(drawn: Sequence[Mapping[str, Any]], errors: Sequence[float]) -> d
     for name, share in zip(owners, forest.feature_importances_, strict=True):
         shares[name] += float(share)
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def settled(drawn: Sequence[Mapping[str, Any]], complete: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The parameters that were varied, but have one value in all the trials that completed."""
+
+    def values(trials: Sequence[Mapping[str, Any]], name: str) -> set[str]:
+        return {repr(each[name]) for each in trials if name in each}
+
+    names = dict.fromkeys(name for each in complete for name in each)
+    return [name for name in names if len(values(complete, name)) == 1 < len(values(drawn, name))]

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 
 from dcae_core.errors import UsageError
-from dcae_platform.plan import Cell, short_key
+from dcae_platform.plan import Cell
 from dcae_platform.report import columns
 from dcae_platform.report.html import render
-from dcae_platform.report.summary import Summary, summarise
+from dcae_platform.report.summary import Summary, summarise, thinning
 from dcae_platform.report.table import Row, TextTable, score_text
 from dcae_platform.results.output import holding
 from dcae_platform.results.table import RESULTS_FILE, StudyResults
@@ -55,7 +55,8 @@ def write_overview(out: Location) -> Location:
             labels = "Trained on ground truth" if "ground truth" in row.first.supervision else "Unsupervised"
             precision = usual if row.first.reference or row.first.model_id else _precision(results, row.cells)
             budget = ", in ".join(filter(None, [plan.budget.partition(":")[2], precision]))
-            caption = f"{labels}, on {plan.data_text}{_thinning(results, row)}. Budget{budget}. "
+            thinner = "".join(f", {key}={value}" for key, value in thinning(results, row))
+            caption = f"{labels}, on {plan.data_text}{thinner}. Budget{budget}. "
             caption += f"Code {plan.code or 'not recorded'}."
             protocols.setdefault((plan.data.digest, caption), {}).setdefault(row.trial_ids, []).append(
                 _Use(results, row)
@@ -88,14 +89,6 @@ def _table(caption: str, rows: list[list[_Use]]) -> TextTable:
         return TextTable.of(caption, {"": [_row(uses) for uses in rows]}, _NOTE)
     texts = [_row(uses) | {"code": " ".join(uses[0].code)} for uses in rows]
     return TextTable.of(caption, {"": texts}, f"{_NOTE} A method's code has changed between these rows.")
-
-
-def _thinning(results: StudyResults, row: Summary) -> str:
-    scoring = json.loads(results.by_trial[row.first.trial_id].config).get("evaluation", {})
-    whole = {"kept_share": 1, "scan_lines": 64}
-    return "".join(
-        f", {short_key(key)}={scoring[key]}" for key in whole if scoring.get(key, whole[key]) != whole[key]
-    )
 
 
 def _error_mm(uses: list[_Use]) -> float:

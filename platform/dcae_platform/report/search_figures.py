@@ -1,4 +1,4 @@
-"""A search's plots, as PNG bytes."""
+"""A search's plots."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dcae_platform.plan import short_key
 from dcae_platform.records.trial import TrialResult
-from dcae_platform.report.canvas import log_if_wide, panels, png, styled
+from dcae_platform.report.canvas import Plot, log_if_wide, panels, rendered, styled
 from dcae_platform.report.further_columns import objective_column
 from dcae_platform.report.importance import FEWEST_TRIALS, importance
 from dcae_platform.results.table import StudyResults
@@ -16,8 +16,13 @@ from dcae_platform.results.table import StudyResults
 _COLOURS = {"complete": "C0", "pruned": "darkgrey"}
 
 
+def plots(results: StudyResults) -> dict[str, Plot]:
+    """By the names of their files."""
+    return {each.__name__: plot for each in (history, parameters) if (plot := each(results))}
+
+
 @styled()
-def history(results: StudyResults) -> bytes:
+def history(results: StudyResults) -> Plot:
     """The best error so far, each trial's curve, and error against latency."""
     plan, goal = results.plan, objective_column(results)
     figure, (progress, curves, costs) = panels(plan, 3, 3.4)
@@ -70,11 +75,11 @@ def history(results: StudyResults) -> bytes:
         costs.legend()
     for axes in (progress, curves, costs):
         log_if_wide(axes)
-    return png(figure)
+    return rendered(figure)
 
 
 @styled()
-def parameters(results: StudyResults) -> bytes | None:
+def parameters(results: StudyResults) -> Plot | None:
     """How much each parameter matters, and the errors that this is judged by.
 
     Those are the errors at the first rung, which pruned trials have too. The few that complete did well, and
@@ -94,7 +99,7 @@ def parameters(results: StudyResults) -> bytes | None:
     if len(drawn) < FEWEST_TRIALS:
         return None
     shares = importance(drawn, errors)
-    figure, (bars, *slices) = panels(plan, 1 + len(shares), 2.5, across=4)
+    figure, (bars, *slices) = panels(plan, 1 + len(shares), 2.3)
     bars.barh([short_key(key) for key in shares], list(shares.values()))
     bars.invert_yaxis()
     bars.set(xlabel="importance")
@@ -104,7 +109,7 @@ def parameters(results: StudyResults) -> bytes | None:
             axes, [(each[key], value * goal.scale, colour) for each, value, colour in points if key in each]
         )
         axes.set(xlabel=short_key(key), ylabel=goal.heading)
-    return png(figure)
+    return rendered(figure)
 
 
 def _value(result: TrialResult, score: str) -> float:

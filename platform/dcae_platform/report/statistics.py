@@ -1,18 +1,21 @@
-"""Intervals over seeds, and verdicts on paired differences."""
+"""Intervals over seeds and scenes, and verdicts on paired differences."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-Verdict = Literal["better", "worse", "no detectable difference", "same model", "no verdict"]
+from dcae_platform.design import Design
+
 Key = TypeVar("Key", bound=Hashable)
 # The errors of a variant and of its base on each seed; None where the trial diverged or failed.
 Pairs = Sequence[tuple[float | None, float | None]]
 
 ALPHA = 0.05
+OPEN = "no detectable difference"
+MOST_PROJECTED = 1000
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,9 @@ class Estimate:
 class Comparison:
     change: Estimate | None  # Of the error, so below 0 is better
     pairs: int
-    p: float | None  # Holm-adjusted
-    verdict: Verdict
+    p: float | None  # Of there being no difference, adjusted for the looks, and by Holm's method
+    verdict: str
+    more_seeds: int | None = None  # That an open one needs, if its means and spreads stay as they are
 
 
 def estimate(values: Sequence[float]) -> Estimate | None:
@@ -36,25 +40,59 @@ def estimate(values: Sequence[float]) -> Estimate | None:
     return Estimate(float(np.mean(values)), float(stdtrit(len(values) - 1, 1 - ALPHA / 2) * _error(values)))
 
 
-def compare(family: Mapping[Key, Pairs], same: Collection[Key] = ()) -> dict[Key, Comparison]:
-    """Paired t tests, corrected so that the chance of any false verdict in the family is at most 5%.
+def over_scenes(values: np.ndarray, scenes: Sequence[str]) -> Estimate | None:
+    """The mean of (seeds, frames), with an interval that covers other scenes too. None for one scene.
+
+    The scenes' variance is the jackknife's, which leaves out each in turn. With a few scenes, a bootstrap's
+    interval would be far too narrow. The degrees of freedom are Satterthwaite's.
+    """
+    names, scene_of = np.unique(scenes, return_inverse=True)
+    if len(names) < 2:
+        return None
+    by_frame = values.mean(0)
+    without = (by_frame.sum() - np.bincount(scene_of, by_frame)) / (len(by_frame) - np.bincount(scene_of))
+    parts = [((len(names) - 1) * without.var(), len(names) - 1)]
+    parts += [(_error(values.mean(1)) ** 2, len(values) - 1)] if len(values) > 1 else []
+    if not (variance := sum(part for part, _ in parts)):
+        return Estimate(float(by_frame.mean()), 0.0)
+    freedom = 1 / sum((part / variance) ** 2 / its_freedom for part, its_freedom in parts)
+    return Estimate(float(by_frame.mean()), float(stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(variance)))
+
+
+def compare(
+    family: Mapping[Key, Pairs],
+    same: Collection[Key] = (),
+    design: Design = Design(),  # noqa: B008 (it is frozen)
+) -> dict[Key, Comparison]:
+    """Paired t tests at each of the design's looks, corrected for those and for the size of the family.
 
     The comparisons in `same` are of a model with itself, and are not tested.
     """
-    changes = {
-        key: [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
-        for key, pairs in family.items()
-    }
-    adjusted = holm(
-        {key: _p_value(values) for key, values in changes.items() if len(values) > 1 and key not in same}
-    )
-    found = {}
-    for key, values in changes.items():
-        change, p = None if key in same else estimate(values), adjusted.get(key)
-        found[key] = Comparison(
-            change, len(values), p, "same model" if key in same else _verdict(change, p, family[key])
-        )
-    return found
+    count = max(len(design.looks), 1)
+    looks = {key: _looks(pairs, design) for key, pairs in family.items() if key not in same}
+    clearest = {key: min(seen, key=_p_of_difference) for key, seen in looks.items() if seen}
+    adjusted = holm({key: count * _p_of_difference(look) for key, look in clearest.items()})
+    level = ALPHA / count / max(len(clearest), 1)
+
+    def judged(key: Key, pairs: Pairs) -> Comparison:
+        whole = _whole(pairs)
+        if key in same:
+            return Comparison(None, len(whole), None, "same model")
+        change, p = estimate((whole[:, 0] - whole[:, 1]).tolist()), adjusted.get(key)
+        # The seeds that a side survived flatter it, so it can neither win nor draw on those alone.
+        lost = [any(pair[side] is None and pair[1 - side] is not None for pair in pairs) for side in (0, 1)]
+        if p is None:
+            verdict = "no verdict"
+        elif p < ALPHA:
+            winner = int(clearest[key].mean(0).argmin())
+            verdict = "no verdict" if lost[winner] else ("better", "worse")[winner]
+        elif any(_p_of_sameness(look, design.margin) < level for look in looks[key]):
+            verdict = "no verdict" if any(lost) else design.same
+        else:
+            return Comparison(change, len(whole), p, OPEN, _more_seeds(whole, design.margin, level))
+        return Comparison(change, len(whole), p, verdict)
+
+    return {key: judged(key, pairs) for key, pairs in family.items()}
 
 
 def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
@@ -65,24 +103,42 @@ def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
     return adjusted
 
 
-def _error(values: Sequence[float]) -> float:
+def _whole(pairs: Pairs) -> np.ndarray:
+    return np.array([pair for pair in pairs if None not in pair], float).reshape(-1, 2)
+
+
+def _looks(pairs: Pairs, design: Design) -> list[np.ndarray]:
+    """The whole pairs that each look so far has had, where they are enough for a test."""
+    seen = (_whole(pairs[:count]) for count in design.looks or [len(pairs)] if count <= len(pairs))
+    return [whole for whole in seen if len(whole) > 1]
+
+
+def _error(values: Sequence[float] | np.ndarray) -> float:
     return float(np.std(values, ddof=1) / np.sqrt(len(values)))
 
 
-def _p_value(changes: Sequence[float]) -> float:
-    mean, error = abs(float(np.mean(changes))), _error(changes)
-    if not error:
-        return 0.0 if mean else 1.0
-    return float(2 * stdtr(len(changes) - 1, -mean / error))
+def _p_above_0(values: np.ndarray, seeds: np.ndarray | None) -> np.ndarray:
+    """One-sided. With `seeds`, as it would be for so many values of this mean and spread."""
+    count = np.asarray(len(values)) if seeds is None else seeds
+    mean, spread = values.mean(), values.std(ddof=1)
+    if not spread:
+        return np.full(count.shape, (1 - np.sign(mean)) / 2)
+    return stdtr(count - 1, -mean / spread * np.sqrt(count))
 
 
-def _verdict(change: Estimate | None, p: float | None, pairs: Pairs) -> Verdict:
-    if change is None or p is None:
-        return "no verdict"
-    if p >= ALPHA:
-        return "no detectable difference"
-    winner = 0 if change.mean < 0 else 1
-    # The seeds that a side survived flatter it, so it cannot win on those alone.
-    if any(pair[winner] is None and pair[1 - winner] is not None for pair in pairs):
-        return "no verdict"
-    return "better" if winner == 0 else "worse"
+def _p_of_difference(whole: np.ndarray) -> float:
+    changes = whole[:, 0] - whole[:, 1]
+    return float(2 * _p_above_0(changes * np.sign(changes.mean()), None))
+
+
+def _p_of_sameness(whole: np.ndarray, margin: float, seeds: np.ndarray | None = None) -> np.ndarray:
+    """Two one-sided tests. The margin is taken of each seed's base, so that its noise counts too."""
+    changes, allowed = whole[:, 0] - whole[:, 1], margin * np.abs(whole[:, 1])
+    return np.maximum(_p_above_0(allowed - changes, seeds), _p_above_0(allowed + changes, seeds))
+
+
+def _more_seeds(whole: np.ndarray, margin: float, level: float) -> int:
+    changes, seeds = whole[:, 0] - whole[:, 1], len(whole) + np.arange(1, MOST_PROJECTED + 1)
+    differs = 2 * _p_above_0(changes * np.sign(changes.mean()), seeds) < level
+    decided = np.flatnonzero(differs | (_p_of_sameness(whole, margin, seeds) < level))
+    return int(decided[0]) + 1 if len(decided) else MOST_PROJECTED

@@ -1,14 +1,20 @@
 """From a study's trials to its rows: each over its seeds, and against its base."""
 
+import json
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import Any
 
+import numpy as np
+
 from dcae_core.metrics import Scores
-from dcae_platform.plan import Cell, Objective
-from dcae_platform.report.statistics import Comparison, Estimate, Key, Pairs, compare, estimate
+from dcae_platform.plan import Cell, Objective, Plan, row_key
+from dcae_platform.report.statistics import Comparison, Estimate, Key, Pairs, compare, estimate, over_scenes
 from dcae_platform.results.table import WITHOUT_FILES, StudyResults
+
+IP_BASIC, UNTRAINED = "IP-Basic", "untrained"
+_WHOLE_INPUT = {"kept_share": 1, "scan_lines": 64}
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,8 @@ class Summary:
     parameters: int | None
     latency_ms: float | None  # The median over the seeds
     comparison: Comparison | None = None  # Of the objective, against the baseline variant at the same levels
-    base: str | None = None  # That variant
+    base: "Summary | None" = None  # That variant's row
+    against: dict[str, "Versus"] = field(default_factory=dict)  # IP-Basic, and itself untrained
 
     @property
     def first(self) -> Cell:
@@ -33,12 +40,25 @@ class Summary:
 
     @property
     def flags(self) -> str:
-        return ", ".join(f"{count} {flag}" for flag, count in self.flag_counts.items())
+        counted = [f"{count} {flag}" for flag, count in self.flag_counts.items()]
+        return ", ".join(counted + ["worse than untrained"] * self.loses_to(UNTRAINED))
+
+    def loses_to(self, reference: str) -> bool:
+        return reference in self.against and self.against[reference].loses
 
     def of(self, score: str) -> Estimate | None:
         return estimate(
             [value for scores in self.scores.values() if (value := scores.get(score)) is not None]
         )
+
+
+@dataclass(frozen=True)
+class Versus:
+    """A row against a reference, which is one model, and the same for every seed."""
+
+    reference: Summary
+    comparison: Comparison
+    loses: bool  # By the verdict, or by its one score where it has too few seeds for a test
 
 
 Sides = tuple[list[Summary], list[Summary]]  # The rows to average on each side of a comparison
@@ -71,13 +91,71 @@ def summarise(results: StudyResults) -> list[Summary]:
     }
     # Keyed on the trials, so that a comparison which the table shows twice is tested once.
     tested = {key: (summaries[key].trial_ids, base.trial_ids) for key, base in bases.items()}
-    found = _compared(
-        {tested[key]: ([summaries[key]], [base]) for key, base in bases.items()}, results.plan.objective
-    )
+    found = _compared({tested[key]: ([summaries[key]], [base]) for key, base in bases.items()}, results.plan)
+    against = _against_references(results, list(summaries.values()))
     return [
-        replace(row, comparison=found[tested[key]], base=bases[key].first.variant) if key in bases else row
+        replace(
+            row,
+            comparison=found[tested[key]] if key in bases else None,
+            base=bases.get(key),
+            against=against.get(row.trial_ids, {}),
+        )
         for key, row in summaries.items()
+        if row.first.shown
     ]
+
+
+def _against_references(
+    results: StudyResults, rows: list[Summary]
+) -> dict[tuple[str, ...], dict[str, Versus]]:
+    """Each variant against IP-Basic on the same input, and against itself untrained: a family for each."""
+    plan, trained = results.plan, {row.trial_ids: row for row in rows if not row.first.reference}
+    references = [row for row in rows if row.first.reference and row.scores]
+    starts = {row_key(row.first.start_of, row.first.factors): row for row in references if row.first.start_of}
+    anchors = {thinning(results, row): row for row in references if row.first.name == "ip-basic"}
+    found: dict[tuple[str, ...], dict[str, Versus]] = {}
+    for name, partners in (
+        (IP_BASIC, {key: anchors.get(thinning(results, row)) for key, row in trained.items()}),
+        (UNTRAINED, {key: starts.get(row.first.row) for key, row in trained.items()}),
+    ):
+        theirs = {key: row for key, row in partners.items() if row}
+        family = {key: ([trained[key]], [row]) for key, row in theirs.items()}
+        for key, each in _compared(family, plan).items():
+            if each.change:
+                behind = each.p is None and each.change.mean * (-1 if plan.objective.maximise else 1) > 0
+                found.setdefault(key, {})[name] = Versus(theirs[key], each, behind or each.verdict == "worse")
+    return found
+
+
+def thinning(results: StudyResults, row: Summary) -> tuple[tuple[str, float], ...]:
+    """The settings by which its scored input is thinner than the data's."""
+    scoring = json.loads(results.by_trial[row.first.trial_id].config).get("evaluation", {})
+    return tuple(
+        (key, scoring[key]) for key, whole in _WHOLE_INPUT.items() if scoring.get(key, whole) != whole
+    )
+
+
+def across_scenes(results: StudyResults, row: Summary, base: Summary | None = None) -> Estimate | None:
+    """The row's objective, or its change from `base`, with an interval over scenes and seeds."""
+    scenes, name = results.plan.scenes, results.plan.objective.name
+    if len(set(scenes.values())) < 2:
+        return None
+
+    def by_frame(summary: Summary) -> dict[int, np.ndarray]:
+        frames = {cell.seed: results.by_trial[cell.trial_id].frame_scores for cell in summary.cells}
+        values = {
+            seed: {each.frame: each.scores.get(name) for each in frames[seed]} for seed in summary.scores
+        }
+        return {seed: np.array([values[seed].get(frame) for frame in scenes], float) for seed in values}
+
+    ours = by_frame(row)
+    if base:
+        ours = {seed: ours[seed] - theirs for seed, theirs in by_frame(base).items() if seed in ours}
+    values = np.array(list(ours.values())).reshape(len(ours), len(scenes))
+    defined = np.isfinite(values).all(0)  # A frame may lack the pixels of a region.
+    return (
+        over_scenes(values[:, defined], np.array(list(scenes.values()))[defined].tolist()) if ours else None
+    )
 
 
 def _summary(results: StudyResults, cells: list[Cell]) -> Summary:
@@ -95,7 +173,7 @@ def _summary(results: StudyResults, cells: list[Cell]) -> Summary:
     )
 
 
-def factor_effects(summaries: list[Summary], goal: Objective) -> list[Effect]:
+def factor_effects(summaries: list[Summary], plan: Plan) -> list[Effect]:
     levels: dict[tuple[str, tuple[str, ...]], dict[Any, list[Summary]]] = {}
     for row in (row for row in summaries if not row.first.reference):
         for factor, level in row.first.factors.items():
@@ -108,7 +186,7 @@ def factor_effects(summaries: list[Summary], goal: Objective) -> list[Effect]:
             ours, theirs = ({_apart_from(factor, row): row for row in rows[each]} for each in (level, first))
             if both := [key for key in ours if key in theirs]:
                 family[factor, level, first, grid] = ([ours[k] for k in both], [theirs[k] for k in both])
-    return [Effect(*key[:3], comparison) for key, comparison in _compared(family, goal).items()]
+    return [Effect(*key[:3], comparison) for key, comparison in _compared(family, plan).items()]
 
 
 def _apart_from(factor: str, row: Summary) -> str:
@@ -117,19 +195,21 @@ def _apart_from(factor: str, row: Summary) -> str:
 
 def _paired(ours: list[Summary], theirs: list[Summary], goal: Objective) -> Pairs:
     def loss(rows: list[Summary], seed: int) -> float | None:
-        values = [value for row in rows if (value := goal.loss(row.scores.get(seed))) is not None]
+        scores = (row.scores.get(row.first.seed if row.first.reference else seed) for row in rows)
+        values = [value for each in scores if (value := goal.loss(each)) is not None]
         return fmean(values) if len(values) == len(rows) else None
 
-    seeds = set.intersection(*({cell.seed for cell in row.cells} for row in (*ours, *theirs)))
+    seeded = (row for row in (*ours, *theirs) if not row.first.reference)
+    seeds = set.intersection(*({cell.seed for cell in row.cells} for row in seeded))
     return [(loss(ours, seed), loss(theirs, seed)) for seed in sorted(seeds)]
 
 
-def _compared(family: dict[Key, Sides], goal: Objective) -> dict[Key, Comparison]:
+def _compared(family: dict[Key, Sides], plan: Plan) -> dict[Key, Comparison]:
     """The tests take losses. The changes are given back with the objective's own sign."""
-    errors = {key: _paired(*sides, Objective()) for key, sides in family.items()}
+    goal, errors = plan.objective, {key: _paired(*sides, Objective()) for key, sides in family.items()}
     # Errors that agree to the last bit on every seed come from one model.
     same = {key for key, pairs in errors.items() if pairs and all(a == b is not None for a, b in pairs)}
-    found = compare({key: _paired(*sides, goal) for key, sides in family.items()}, same)
+    found = compare({key: _paired(*sides, goal) for key, sides in family.items()}, same, plan.design)
     return {
         key: replace(each, change=replace(each.change, mean=-each.change.mean))
         if each.change and goal.maximise

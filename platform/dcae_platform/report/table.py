@@ -9,11 +9,12 @@ from dcae_platform.plan import Cell, Plan, short_key
 from dcae_platform.report import columns
 from dcae_platform.report.columns import Column
 from dcae_platform.report.further_columns import further_columns, objective_column
-from dcae_platform.report.statistics import Comparison, Estimate
-from dcae_platform.report.summary import Summary, factor_effects
+from dcae_platform.report.statistics import MOST_PROJECTED, Comparison, Estimate
+from dcae_platform.report.summary import IP_BASIC, UNTRAINED, Summary, across_scenes, factor_effects
 from dcae_platform.results.table import WITHOUT_FILES, StudyResults
 
 Row = dict[str, str]  # Text by heading
+_BEST = "best"  # A row that has this heading, with no text, is marked.
 _WORDS = (
     "variant",
     "factor",
@@ -25,6 +26,7 @@ _WORDS = (
     "inputs",
     "supervision",
     "code",
+    *(f"against {name}" for name in (IP_BASIC, UNTRAINED)),
 )
 
 
@@ -34,6 +36,7 @@ class TextTable:
     headings: list[str]
     sections: list[tuple[str, list[list[str]]]]  # A title and its rows
     note: str
+    best: frozenset[tuple[int, int]] = frozenset()  # The section and the row of each best one
 
     @classmethod
     def of(cls, caption: str, sections: dict[str, list[Row]], note: str) -> "TextTable":
@@ -46,7 +49,9 @@ class TextTable:
             for title, rows in sections.items()
             if rows
         ]
-        return cls(caption, headings, texts, note)
+        parts = enumerate(filter(None, sections.values()))
+        best = {(part, at) for part, rows in parts for at, row in enumerate(rows) if _BEST in row}
+        return cls(caption, headings, texts, note, frozenset(best))
 
     @property
     def numeric(self) -> list[bool]:
@@ -63,6 +68,7 @@ def tables(results: StudyResults, summaries: list[Summary], *, full: bool) -> li
     return [
         _variant_table(plan, summaries, goal, shown, further, published=full),
         *_effect_tables(plan, summaries, goal),
+        *(_check_tables(results, summaries, goal) if full else []),
     ]
 
 
@@ -98,7 +104,7 @@ def _variant_table(
     def figures(name: str) -> Row:
         return {f"published {c.name}": c.text(paper.scores[c.score].get(name)) for c in quoted if paper}
 
-    rows = []
+    rows, best = [], best_rows(plan, summaries)
     for summary in summaries:
         cell = summary.first
         like_paper = paper and not cell.reference and paper.at.items() <= cell.factors.items()
@@ -113,6 +119,7 @@ def _variant_table(
             | (figures(cell.variant) if like_paper else dict.fromkeys(figures(""), ""))
             | {column.heading: score_text(column, summary.of(column.score)) for column in further}
             | {"flags": summary.flags}
+            | ({_BEST: ""} if best.get(cell.group) is summary else {})
         )
     sections, note = _sections(summaries, rows), _note(plan, summaries)
     if paper and quoted:
@@ -121,6 +128,19 @@ def _variant_table(
         sections["published only"] = [{"variant": name} | figures(name) for name in names]
         note += f" Published figures are not our measurements, and are not ranked with ours: {paper.source}."
     return TextTable.of(plan.title, sections, note)
+
+
+def best_rows(plan: Plan, summaries: Sequence[Summary]) -> dict[str, Summary]:
+    """In each group of two variants or more, the one with the best mean, of those that lost no trial."""
+    groups: dict[str, list[tuple[float, Summary]]] = {}
+    for row in summaries:
+        if not row.first.reference and (value := row.of(plan.objective.name)):
+            loss = -value.mean if plan.objective.maximise else value.mean
+            groups.setdefault(row.first.group, []).append(
+                (loss if len(row.scores) == len(row.cells) else math.inf, row)
+            )
+    best = {group: min(rows, key=lambda pair: pair[0]) for group, rows in groups.items() if len(rows) > 1}
+    return {group: row for group, (loss, row) in best.items() if loss < math.inf}
 
 
 def _needs(summary: Summary) -> Row:
@@ -145,12 +165,22 @@ def _sections(summaries: Sequence[Summary], rows: Sequence[Row]) -> dict[str, li
 
 def _compared(column: Column, heading: str, comparison: Comparison | None) -> Row:
     if comparison is None:
-        return {heading: "", "p": "", "verdict": ""}
+        return {heading: "", "p": "", "verdict": "", "seeds needed": ""}
     change, p = comparison.change, comparison.p
     if change and change.margin and change.margin * column.scale < 5 * 10**-column.digits:
         column = replace(column, digits=column.digits + 1)  # Or a real difference could read 0 ± 0.
     p_text = "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-    return {heading: score_text(column, change, "+"), "p": p_text, "verdict": comparison.verdict}
+    return {
+        heading: score_text(column, change, "+"),
+        "p": p_text,
+        "verdict": comparison.verdict,
+        "seeds needed": more_seeds_text(comparison, "+"),
+    }
+
+
+def more_seeds_text(comparison: Comparison, sign: str = "-") -> str:
+    more = comparison.more_seeds
+    return "" if more is None else "over " * (more == MOST_PROJECTED) + f"{more:{sign},}"
 
 
 def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
@@ -164,16 +194,21 @@ def _note(plan: Plan, summaries: Sequence[Summary]) -> str:
         return f"One seed, so no interval and no verdict. {text}"
     if any(summary.comparison for summary in summaries):
         text = (
-            "Differences are paired by seed. The verdict rests on p, which is Holm-corrected over this "
-            f"table; the intervals are not. {text}"
+            "Differences are paired by seed. The verdicts and p are corrected for this table's "
+            f"comparisons{_looks_text(plan)}; the intervals are not. {text}"
         )
     return f"± is a 95% t interval over seeds. {text}"
 
 
+def _looks_text(plan: Plan) -> str:
+    looks = plan.design.looks
+    return f", and for looks after {', '.join(map(str, looks[:-1]))} and {looks[-1]} seeds" if looks else ""
+
+
 def _training_note(plan: Plan) -> str:
     variants = {cell.variant: "ground truth" in cell.supervision for cell in plan.trials}
-    if plan.data.label_free and not any(variants.values()):
-        return "Scores are on points taken out of the input, and do not compare with those on ground truth."
+    if plan.data.score_on != "truth" and not any(variants.values()):
+        return f"Scores are on {plan.data.truth_text}, and do not compare with those on ground truth."
     if not any(variants.values()):
         return "Ground truth was used for scoring only."
     who = "every model" if all(variants.values()) else ", ".join(name for name in variants if variants[name])
@@ -196,10 +231,29 @@ def _effect_tables(plan: Plan, summaries: list[Summary], goal: Column) -> list[T
     rows = [
         {"factor": short_key(effect.factor), "level": str(effect.level), "against": str(effect.first_level)}
         | _compared(goal, heading, effect.comparison)
-        for effect in factor_effects(summaries, plan.objective)
+        for effect in factor_effects(summaries, plan)
     ]
     note = "Averaged over the variants and other factors, paired by seed, and Holm-corrected over this table."
     return [TextTable.of(f"Effect of each factor ({plan.data.name} data)", {"": rows}, note)] if rows else []
+
+
+def _check_tables(results: StudyResults, summaries: list[Summary], goal: Column) -> list[TextTable]:
+    """Whether training was worth it, and whether the differences would hold in other scenes."""
+    trained, rows = [row for row in summaries if not row.first.reference], []
+    for summary in trained:
+        row = {}
+        for name, versus in summary.against.items():
+            row[f"{goal.name} vs {name}"] = score_text(goal, versus.comparison.change, "+")
+            row[f"against {name}"] = versus.comparison.verdict
+        change = across_scenes(results, summary, summary.base) if summary.base else None
+        row[f"{goal.name} over scenes"] = score_text(goal, across_scenes(results, summary))
+        rows.append(row | {"vs base over scenes": score_text(goal, change, "+")})
+    note = "IP-Basic has the same input, and untrained is the variant as its first seed starts it."
+    if (scenes := len(set(results.plan.scenes.values()))) > 1:
+        note += f" The last intervals cover the choice of scenes too, from {scenes:,} drives or blocks."
+    caption = f"Against the references{', and over scenes' * (scenes > 1)} ({results.plan.data.name} data)"
+    filled = any(text for row in rows for text in row.values())
+    return [TextTable.of(caption, _sections(trained, rows), note)] if filled else []
 
 
 def _search_table(results: StudyResults, *, full: bool) -> TextTable:
@@ -245,7 +299,7 @@ def _search_table(results: StudyResults, *, full: bool) -> TextTable:
         for state in ("complete", "pruned", "diverged", "failed")
     }
     note = (
-        "One seed each, scored on input points held out of frames held out of training. These scores chose "
+        f"One seed each, on the {plan.data.truth_text} of frames held out of training. These scores chose "
         "the winner, so they flatter it: report the rerun's."
     )
     return TextTable.of(plan.title, sections, " ".join([note, *_remarks(plan)]))

@@ -4,17 +4,19 @@ from rich import box
 from rich.table import Table
 
 from dcae_platform.console import console
+from dcae_platform.report.findings import findings
 from dcae_platform.report.summary import summarise
 from dcae_platform.report.table import tables
 from dcae_platform.results.table import StudyResults
 
 _NARROW = 110
-_SPARED_IF_NARROW = ("MAE mm", "δ1", "p", "inputs", "parameters")
+_SPARED_IF_NARROW = ("MAE mm", "δ1", "p", "inputs", "parameters", "seeds needed")
 
 
 def print_tables(results: StudyResults, *, stderr: bool = False) -> None:
     terminal = console(stderr=stderr)
-    for text in tables(results, summarise(results), full=False):
+    summaries = summarise(results)
+    for text in tables(results, summaries, full=False):
         spared = _SPARED_IF_NARROW if terminal.width < _NARROW else ()
         shown = [at for at, heading in enumerate(text.headings) if heading not in spared]
         table = Table(box=box.SIMPLE_HEAD, collapse_padding=True, show_edge=False)
@@ -35,3 +37,5 @@ def print_tables(results: StudyResults, *, stderr: bool = False) -> None:
         terminal.print(f"\n{text.caption}\n")
         terminal.print(table)
         terminal.print(f"\n{text.note}")
+    if sentences := findings(results, summaries):
+        terminal.print("", *sentences, sep="\n")

@@ -5,6 +5,7 @@ from dcae_platform import plan
 from dcae_platform.console import say
 from dcae_platform.logic.definitions import short_hash
 from dcae_platform.plan import Plan
+from dcae_platform.results.figure_files import FIGURES_FOLDER, own_figures
 from dcae_platform.results.output import study_lock
 from dcae_platform.results.table import REFERENCES_FILE, RESULTS_FILE, StudyResults
 from dcae_storage import atomic
@@ -63,6 +64,7 @@ def keep_earlier_table(results: StudyResults) -> None:
     for name in (
         *TABLE_FILES,
         *(f"{FRONT_FOLDER}/{path.name}" for path in children(results.folder / FRONT_FOLDER)),
+        *(f"{FIGURES_FOLDER}/{path.name}" for path in own_figures(results.folder)),
     ):
         if (results.folder / name).exists():
             atomic.copy(results.folder / name, kept / name)

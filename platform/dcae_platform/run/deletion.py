@@ -10,6 +10,7 @@ from dcae_platform.plan import Plan
 from dcae_platform.records.base import Damaged
 from dcae_platform.report.files import write_study_files
 from dcae_platform.report.overview import write_overview
+from dcae_platform.results.figure_files import removable_figures
 from dcae_platform.results.output import study_lock
 from dcae_platform.results.study_folder import ALL_FILES, EARLIER_FOLDER, study_folders
 from dcae_platform.results.table import RESULTS_FILE, StudyResults
@@ -69,6 +70,7 @@ def _plan(out: Location, folders: dict[str, Location], names: Collection[str], u
     doomed |= (stored if unused else set().union(*(used[name] for name in studies))) - needed
 
     paths = [folders[name] / file for name in sorted(studies) for file in ALL_FILES]
+    paths += [path for name in sorted(studies) for path in removable_figures(folders[name])]
     paths += [folder / EARLIER_FOLDER for name, folder in folders.items() if unused and name not in studies]
     paths = [path for path in paths if path.exists()] + [
         out / "trials" / name for name in sorted(doomed & stored)

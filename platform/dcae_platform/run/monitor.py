@@ -47,6 +47,10 @@ class Monitor:
         self._connected = False  # Whether the last attempt reached MLflow
         self._retry_at, self._stop = 0.0, threading.Event()
 
+    def follow(self, study: Prepared) -> None:
+        """Go on to the same study's next round."""
+        self._study, self.plan, self._enrolled = study, study.plan, 0
+
     def following(self, source: JobSource) -> JobSource:
         return _Followed(source, self._active.add, self._end)
 

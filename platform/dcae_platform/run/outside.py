@@ -20,11 +20,10 @@ from dcae_platform.console import PROGRESS
 from dcae_platform.data.dataset import Data
 from dcae_platform.inference.score_files import prediction_m
 from dcae_platform.records.trial import TrialFolder, TrialResult
-from dcae_platform.report.pictures import write_pictures
+from dcae_platform.report.pictures import Painter
 from dcae_platform.run.trial_store import TrialStore
 from dcae_platform.study import Predictions, TorchModule
 from dcae_storage import pairs
-from dcae_storage.frames import Frames
 
 MODULE, FILES = "outside module", "outside predictions"
 
@@ -35,6 +34,8 @@ class OutsideRow:
     origin: str
     inputs: str
     score: Callable[[], None]  # Stores its result, unless that is there
+    config: RunConfig  # Which says how its frames are scored
+    predict: Callable[[int], Prediction]  # From a frame's index
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ def outside_row(
     label, frames = data.label(config), source.frames
     row_id = identity.key_of(config.flat(), label, identity.code(data.layout).digest, source.content)
 
+    def predict(at: int) -> Prediction:
+        return Prediction(torch.from_numpy(source.depth_m(at))[None, None])
+
     def score() -> None:
         if store.result(row_id):
             return
@@ -82,12 +86,11 @@ def outside_row(
                 raise
             facts |= {"state": "diverged", "error": str(error.__cause__)}
         else:
-            first = Prediction(torch.from_numpy(source.depth_m(0))[None, None])
-            write_pictures(folder.pictures, frames, 0, first, indoor=label.indoor)
+            Painter(data, config).draw(folder, 0, predict(0), indoor=label.indoor)
             facts |= {"state": "complete", "frame_scores": scores}
         store.record(row_id, folder.finish(TrialResult(config="{}", parameters=source.parameters, **facts)))
 
-    return OutsideRow(row_id, origin, inputs, score)
+    return OutsideRow(row_id, origin, inputs, score, config, predict)
 
 
 def _module(given: TorchModule, config: RunConfig, data: Data) -> _Source:
@@ -118,13 +121,13 @@ def _module(given: TorchModule, config: RunConfig, data: Data) -> _Source:
 
 
 def _files(given: Predictions, config: RunConfig, data: Data) -> _Source:
-    if data.label(config).label_free:
+    if data.score_on == "points":
         raise UsageError(
             f"{given.name} cannot be scored on this data. Without ground truth, a score needs points that "
             "were held out of the input, and those predictions have seen them all."
         )
     frames = data.validation(config, build_cache=False)
-    rows = Frames(data.manifest, data.split, ["truth"], limit=config.budget.validation_frames).rows
+    rows = data.listed(config).rows
     if not (folder := Path(given.folder).expanduser()).is_dir():
         raise UsageError(f"The predictions {given.name} are not a folder: {folder}. Check the path.")
     paths = pairs.named_after([(row["sparse"], row["truth"]) for row in rows.to_pylist()], folder)

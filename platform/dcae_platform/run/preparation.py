@@ -1,8 +1,9 @@
 """From a study to its plan, with every check that needs no compute."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ from dcae_core.trainer import initial_method
 from dcae_platform import identity, plan
 from dcae_platform.console import PROGRESS
 from dcae_platform.data.dataset import Data, reading
+from dcae_platform.design import Design, looks_up_to
 from dcae_platform.placement import Request
-from dcae_platform.plan import Cell, Plan
+from dcae_platform.plan import Cell, Plan, RowKey, row_key
 from dcae_platform.records.trial import TrialFolder, TrialResult
 from dcae_platform.results.study_folder import require_own_folder
 from dcae_platform.run import preflight, starts
@@ -24,7 +26,7 @@ from dcae_platform.run.outside import OutsideRow, frozen_origin, outside_row
 from dcae_platform.run.precision import AutoPrecision
 from dcae_platform.run.stages import stage_studies
 from dcae_platform.run.trial_store import Options, Trial, TrialStore
-from dcae_platform.study import Ablation, Frozen, Run, Study
+from dcae_platform.study import MAX_TRIALS, Ablation, Frozen, Run, Study
 from dcae_platform.worker.own_metrics import OwnMetric
 from dcae_storage.bucket import Location
 
@@ -39,6 +41,8 @@ class Prepared:
     request: Request
     stages: Sequence["Prepared"] = ()  # The studies that train the models which this one starts from
     outside: Sequence[OutsideRow] = ()  # The rows that the driver scores itself
+    asked: Collection[RowKey] = ()  # The rows that may get more seeds
+    with_seeds: Callable[[Mapping[RowKey, int]], "Prepared"] | None = None  # The same study, grown
 
     @property
     def out(self) -> Location:
@@ -70,7 +74,8 @@ class Prepared:
 
 
 def open_data(study: Study, path: Location | str | None) -> Data:
-    return (Data.open_rooms if study.scenes == "rooms" else Data.open)(path, PROGRESS)
+    opener = Data.open_rooms if study.scenes == "rooms" else Data.open
+    return opener(path, PROGRESS, score_on=study.score_on)
 
 
 def check_runs(configs: Collection[RunConfig], data: Data, request: Request) -> list[str]:
@@ -137,9 +142,24 @@ def prepare(
     request: Request,
     options: Options = Options(),  # noqa: B008 (it is frozen)
     only: Collection[str] = (),
+    *,
+    most_seeds: int = 0,
+    counts: Mapping[RowKey, int] = {},
+    winner_of: str | None = None,
 ) -> Prepared:
-    """`only` names the variants to run. The table then keeps the finished trials of the others."""
-    runs, goal = (study.only(only) if only else study).expand(seeds), study.goal
+    """`only` names the variants to run. The table then keeps the finished trials of the others.
+
+    Each row has `seeds`, or its number in `counts`. Open comparisons may go on to `most_seeds`.
+    """
+    runs = [
+        run
+        for run in (study.only(only) if only else study).expand(max([seeds, *counts.values()]))
+        if run.config.seed - study.base.seed < counts.get(row_key(run.variant, run.factors), seeds)
+    ]
+    rows, goal = {row_key(run.variant, run.factors) for run in runs if not run.reference}, study.goal
+    most_seeds = min(most_seeds, MAX_TRIALS // len(rows))
+    design = Design(looks=looks_up_to(most_seeds) if most_seeds > seeds else [], margin=study.margin)
+    grow = partial(prepare, study, budget_name, seeds, out=out, request=request, options=options, only=only)
     opened = data if isinstance(data, Data) else open_data(study, data)
     remarks = check_runs([effective(run.config) for run in runs], opened, request)
     store, precision, key = open_store(
@@ -150,8 +170,9 @@ def prepare(
     def with_stages(runs: list[Run]) -> tuple[list[Prepared], list[Run]]:
         stages, inits = [], dict[int, str]()
         for stage, its_data, variants in stage_studies(study, runs):
-            count = 1 + max(run.config.seed for run in runs) - study.base.seed
-            stages.append(prepare(stage, budget_name, count, its_data, out, request, options))
+            by_seed = sorted(variants, key=lambda at: runs[at].config.seed)
+            needed = {row_key(variants[at], {}): runs[at].config.seed - study.base.seed + 1 for at in by_seed}
+            stages.append(prepare(stage, budget_name, 1, its_data, out, request, options, counts=needed))
             ids = {(cell.variant, cell.seed): cell.trial_id for cell in stages[-1].plan.trials}
             inits |= {at: starts.of_trial(ids[name, runs[at].config.seed]) for at, name in variants.items()}
         return stages, [
@@ -202,8 +223,15 @@ def prepare(
         remarks=[*remarks, *idle, *_on_starts(runs, stages)],
         metrics=[metric.name for metric in store.metrics],
         objective=goal,
+        design=design,
+        winner_of=winner_of,
+        scenes=opened.scenes(study.base),
     )
-    prepared = Prepared(planned, trials, opened, store, precision, request, stages, outside)
+
+    def with_seeds(more: Mapping[RowKey, int]) -> Prepared:
+        return grow(opened, most_seeds=most_seeds, counts={**counts, **more}, winner_of=winner_of)
+
+    prepared = Prepared(planned, trials, opened, store, precision, request, stages, outside, rows, with_seeds)
     preflight.try_methods([trial.config for trial in prepared.pending()], opened, request.workers)
     return prepared
 
@@ -217,6 +245,8 @@ def _cell(run: Run, trial_id: str, **facts: Any) -> Cell:
         steps=run.config.budget.steps,
         reference=run.reference,
         section=run.section,
+        start_of=run.start_of,
+        shown=run.shown,
         **facts,
     )
 
@@ -255,7 +285,11 @@ def _with_finished(
     shown = {(cell.variant, cell.trial_id) for cell in earlier.trials} if earlier else set()
     if not (earlier and (others := {variant for variant, _ in shown} & study.variants.keys())):
         return study.only(only), asked
-    seeds = 1 + max(*(cell.seed for cell in earlier.trials), asked[-1].config.seed) - study.base.seed
+    seeds = (
+        1
+        + max(*(cell.seed for cell in earlier.trials), *(run.config.seed for run in asked))
+        - study.base.seed
+    )
     wanted = {(run.variant, run.config.seed) for run in asked if not run.reference}
 
     def stays(run: Run) -> bool:

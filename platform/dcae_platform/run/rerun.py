@@ -5,7 +5,7 @@ from dcae_core.errors import UsageError
 from dcae_platform import identity
 from dcae_platform.console import PROGRESS, say
 from dcae_platform.data.dataset import Data
-from dcae_platform.data.label import HELD_OUT, DataLabel
+from dcae_platform.data.label import DataLabel
 from dcae_platform.records.trial import TrialFolder, TrialResult
 from dcae_storage.bucket import Location, children
 
@@ -25,9 +25,11 @@ def data_for_rerun(path: Location, record: TrialResult, config: RunConfig, given
         source = stored[0] if len(stored) == 1 else origin.data_path if origin else None
         if not source:
             raise UsageError(f"{path} does not say where its data lies. Give --data.")
-    data = (Data.open_rooms if label and _is_of_rooms(label, source) else Data.open)(source, PROGRESS)
-    if label and label.split == HELD_OUT:
-        data = data.for_selection()
+    opener = Data.open_rooms if label and _is_of_rooms(label, source) else Data.open
+    as_before = label.score_on if label and not (given or label.selects) else "auto"
+    data = opener(source, PROGRESS, score_on=as_before)
+    if label and label.selects:
+        data = data.for_selection(label.score_on, PROGRESS)
     if label and data.label(config).digest != label.digest:
         if not given:
             raise UsageError(

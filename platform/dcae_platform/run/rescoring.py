@@ -88,6 +88,7 @@ def prepare_rescoring(
             "key": key,
             "code": identity.code(data.layout).digest,
             "data": data.label(base),
+            "scenes": data.scenes(base),
             "trained_on": source.trained_on or source.data,
             "published": None,
             "cells": planned,

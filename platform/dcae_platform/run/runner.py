@@ -2,10 +2,12 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
 from dcae_core.errors import UsageError
 from dcae_platform import plan
@@ -16,10 +18,17 @@ from dcae_platform.results.table import RESULTS_FILE, StudyResults
 from dcae_platform.run.job_maker import JobMaker
 from dcae_platform.run.monitor import Monitor
 from dcae_platform.run.preparation import Prepared
+from dcae_platform.run.rounds import next_round, resumed
 from dcae_platform.run.trial_store import Trial
+from dcae_platform.run.worst_frames import draw_worst_frames
 from dcae_platform.worker.job import JobList, JobSource
 from dcae_storage import locks
 from dcae_storage.bucket import Location
+
+if TYPE_CHECKING:
+    from dcae_platform.engines.cluster import Cluster
+
+_INTERIM_TABLE_S = 300  # After rounds that took longer, there is a table to read while the next one runs.
 
 
 class Schedule(Protocol):
@@ -85,44 +94,72 @@ def run_study(
 
     `on_train` puts even a lone worker on Ray Train, which is how `dcae train` runs.
     """
-    from dcae_platform.report.files import write_reports
+    with _stopping_on_sigterm(), ExitStack() as stack:
+        return _run(study, scheduler, _Launcher(stack, cache), on_train)
 
-    for stage in study.stages:
-        say(f"First, {stage.plan.title}")
-        run_study(stage, cache=cache)
+
+def _run(study: Prepared, scheduler: Scheduler | None, launcher: "_Launcher", on_train: bool) -> StudyResults:
     with _locked(study) as lease:
         monitor, status, files = Monitor(study, lease), "KILLED", list[Location]()
+        written_at, told = time.monotonic(), False
         try:
-            with scheduler(study, monitor) if scheduler else nullcontext(FixedSchedule(study)) as schedule:
-                say(f"Trials done so far: {schedule.done} of {schedule.total}. Results go to {study.out}")
-                for remark in (*study.store.notices(), *study.plan.remarks):
-                    say(remark)
-                for row in study.outside:
-                    row.score()
-                if schedule.pending:
-                    _launch(study, schedule, monitor, cache, on_train)
-                schedule.conclude()
-            monitor.collect()
-            by_trial = {cell.trial_id: monitor.results[cell.trial_id] for cell in monitor.plan.cells}
-            results = StudyResults(study.out, monitor.plan, by_trial, monitor.run_ids)
-            lease.check()
-            study.precision.keep()
-            keep_earlier_table(results)
-            results.write()
-            schedule.write(results)
-            files = [results.folder / RESULTS_FILE, *write_reports(results)]
+            while True:
+                for stage in study.stages:
+                    if not told or stage.pending():
+                        say(f"First, {stage.plan.title}")
+                    _run(stage, None, launcher, False)
+                with (
+                    scheduler(study, monitor) if scheduler else nullcontext(FixedSchedule(study)) as schedule
+                ):
+                    if not told:
+                        _introduce(study, schedule)
+                    for row in study.outside:
+                        row.score()
+                    if schedule.pending:
+                        launcher.launch(study, schedule, monitor, on_train)
+                    schedule.conclude()
+                monitor.collect()
+                by_trial = {cell.trial_id: monitor.results[cell.trial_id] for cell in monitor.plan.cells}
+                results, told = StudyResults(study.out, monitor.plan, by_trial, monitor.run_ids), True
+                if not (grown := next_round(study)):
+                    break
+                if time.monotonic() - written_at > _INTERIM_TABLE_S:
+                    _write(study, schedule, results, lease)
+                    written_at = time.monotonic()
+                monitor.follow(study := resumed(grown))
+            files = _write(study, schedule, results, lease)
             status = "FAILED" if any(result.state == "failed" for result in by_trial.values()) else "FINISHED"
         finally:
             monitor.close(status, files)
     return results
 
 
+def _introduce(study: Prepared, schedule: Schedule) -> None:
+    say(f"Trials done so far: {schedule.done} of {schedule.total}. Results go to {study.out}")
+    if schedule.pending and (looks := study.plan.design.looks):
+        say(f"Comparisons that stay open get more seeds, up to {looks[-1]} (--max-seeds).")
+    for remark in (*study.store.notices(), *study.plan.remarks):
+        say(remark)
+
+
+def _write(study: Prepared, schedule: Schedule, results: StudyResults, lease: locks.Lease) -> list[Location]:
+    from dcae_platform.report.files import write_reports
+
+    lease.check()
+    study.precision.keep()
+    keep_earlier_table(results)
+    results.write()
+    schedule.write(results)
+    draw_worst_frames(study, results)
+    return [results.folder / RESULTS_FILE, *write_reports(results)]
+
+
 @contextmanager
 def _locked(study: Prepared) -> Iterator[locks.Lease]:
-    """The study is this process's for the block, which Ctrl-C and SIGTERM end in order."""
+    """The study is this process's for the block, which Ctrl-C ends in order."""
     folder = study.out / study.plan.name
     try:
-        with _stopping_on_sigterm(), locks.locked(study_lock(folder), wait=False) as lease:
+        with locks.locked(study_lock(folder), wait=False) as lease:
             yield lease
     except locks.Held as error:
         raise UsageError(f"Another process is running the study in {folder}. Wait for it to end.") from error
@@ -145,14 +182,30 @@ def _stopping_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
-def _launch(study: Prepared, schedule: Schedule, monitor: Monitor, cache: bool, on_train: bool) -> None:
-    from dcae_platform.engines.cluster import connected
-    from dcae_platform.engines.tune import run_on_tune
-    from dcae_platform.run.launch import make_ready
+class _Launcher:
+    """It joins or starts Ray for the first job, and keeps it for all of a study's stages and rounds."""
 
-    steps = max(trial.config.budget.steps for trial in (*schedule.pending, *study.trials.values()))
-    with connected() as cluster, _stopping_on_sigterm():  # Ray's own handler prints a crash dump.
-        placement, maker = make_ready(cluster, study, schedule.pending, schedule.models, cache=cache)
+    def __init__(self, stack: ExitStack, cache: bool) -> None:
+        self._stack, self._cache = stack, cache
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        from dcae_platform.engines.cluster import connected
+
+        cluster = self._stack.enter_context(connected())
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(
+                signal.SIGTERM, signal.default_int_handler
+            )  # Ray's own handler prints a crash dump.
+        return cluster
+
+    def launch(self, study: Prepared, schedule: Schedule, monitor: Monitor, on_train: bool) -> None:
+        from dcae_platform.engines.tune import run_on_tune
+        from dcae_platform.run.launch import make_ready
+
+        steps = max(trial.config.budget.steps for trial in (*schedule.pending, *study.trials.values()))
+        cluster = self._cluster
+        placement, maker = make_ready(cluster, study, schedule.pending, schedule.models, cache=self._cache)
         with monitor.watching(schedule.total, schedule.models * steps):
             if placement.workers == 1 and not on_train:
                 return run_on_tune(monitor.following(schedule.all_jobs(maker)), placement, cluster)

@@ -196,6 +196,8 @@ class TrialStore:
             return False
         if config.needs_poses and data and data.poses != self._data.poses:
             return False
+        if data and data.selects and data.train_frames != self._data.train_frames:
+            return False  # Other frames were held out.
         return bool(data and (data.digest, data.split) == (self._data.digest, self._data.split))
 
     @cached_property

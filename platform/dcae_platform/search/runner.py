@@ -1,4 +1,4 @@
-"""Running a search: select on held-out points, then rerun the winner against the default."""
+"""Running a search: select on held-out frames, then rerun the winner against the default."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dcae_core.effective import effective
 from dcae_platform import identity
-from dcae_platform.console import say
+from dcae_platform.console import PROGRESS, say
 from dcae_platform.data.dataset import Data, reading
 from dcae_platform.placement import Request
 from dcae_platform.plan import Plan, SearchOutcome
@@ -21,6 +21,7 @@ from dcae_platform.run.config_file import write_config
 from dcae_platform.run.job_maker import JobMaker
 from dcae_platform.run.monitor import Monitor
 from dcae_platform.run.preparation import Prepared, check_runs, check_starts, open_data, open_store, prepare
+from dcae_platform.run.rounds import resumed
 from dcae_platform.run.runner import Schedule, run_study
 from dcae_platform.run.trial_store import Options, Trial
 from dcae_platform.search.space import Search
@@ -41,9 +42,10 @@ class PreparedSearch:
     samples: list[Trial]  # Drawn at random, to check and to time
     trials: int
     seeds: int
+    most_seeds: int
     accepted: list[dict[str, Any]]  # The parameters of the trials that it takes over from other code
 
-    def rerun(self, winner: dict[str, Any]) -> Prepared:
+    def rerun(self, winner: dict[str, Any], winner_id: str | None = None) -> Prepared:
         """On seeds that the search has not used, and with all the training frames."""
         search, selection = self.search, self.selection
         precision = selection.precision.value if search.base.precision == "auto" else search.base.precision
@@ -56,6 +58,7 @@ class PreparedSearch:
             metrics=search.metrics,
             objective=search.objective,
             maximise=search.maximise,
+            margin=search.margin,
             question=f"On fresh seeds and frames, is the winner of {search.name} better than the default?",
         )
         budget_name = selection.plan.budget.partition(":")[0]
@@ -67,6 +70,8 @@ class PreparedSearch:
             selection.out,
             selection.request,
             selection.store.options,
+            most_seeds=self.most_seeds,
+            winner_of=winner_id,
         )
 
 
@@ -80,11 +85,13 @@ def prepare_search(
     out: Location,
     request: Request,
     options: Options = Options(),  # noqa: B008 (it is frozen)
+    *,
+    most_seeds: int = 0,
 ) -> PreparedSearch:
     samples = search.samples(trials)
-    data = open_data(search, data_path)
+    data = open_data(replace(search, score_on="auto"), data_path)
     check_runs([effective(config) for config in (search.base, *samples)], data, request)
-    held_out = data.for_selection()
+    held_out = data.for_selection(search.score_on, PROGRESS)
     remarks, label = check_runs(list(map(effective, samples)), held_out, request), held_out.label(search.base)
     settings = search.base.flat() | {
         "space": repr(search.space),
@@ -114,7 +121,7 @@ def prepare_search(
     selection = Prepared(plan, {}, held_out, store, precision, request)
     drawn = [Trial("sample", each.settled) for each in asked]
     prepared = PreparedSearch(
-        search, selection, data, drawn, trials, seeds, _from_old_code(search, selection)
+        search, selection, data, drawn, trials, seeds, most_seeds, _from_old_code(search, selection)
     )
     preflight.try_methods([trial.config for trial in drawn], held_out, request.workers)
     prepared.rerun({})  # Whatever is wrong with it should show now, not after the search.
@@ -168,14 +175,12 @@ def run_search(prepared: PreparedSearch, *, cache: bool = True) -> tuple[StudyRe
     if not best:
         return selected, None
     winner, changes = next(iter(best.items()))
-    rerun = prepared.rerun(changes)
+    rerun = resumed(prepared.rerun(changes, winner))
     if len({cell.trial_id for cell in rerun.plan.trials}) == prepared.seeds:
         say(f"The winner is the default. It is scored on fresh seeds, on {rerun.plan.data}.")
     else:
         say(f"Rerunning the winner and the default on fresh seeds, on {rerun.plan.data}.")
-    confirmed = run_study(
-        replace(rerun, plan=rerun.plan.model_copy(update={"winner_of": winner})), cache=cache
-    )
+    confirmed = run_study(rerun, cache=cache)
     write_reports(selected)  # Its page now shows the rerun.
     return selected, confirmed
 

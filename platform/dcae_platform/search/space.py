@@ -43,7 +43,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Search(Study):
-    """Optuna's TPE with ASHA. It selects on held-out points, and reruns its winner on fresh seeds."""
+    """Optuna's TPE with ASHA. It selects on held-out frames, and reruns its winner on fresh seeds."""
 
     space: Space
 

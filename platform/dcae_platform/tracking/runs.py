@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, cast
 
@@ -10,8 +11,10 @@ from dcae_core.metrics import CONFIDENCE_NAMES, SCORE_NAMES, CurvePoint, Scores
 from dcae_platform.console import say
 from dcae_platform.plan import Cell, Plan
 from dcae_platform.records.trial import TrialFolder, TrialResult
+from dcae_platform.report.pictures import picture_files
 from dcae_platform.tracking import store
-from dcae_storage.bucket import Location, children, local_copy
+from dcae_platform.tracking.pictures import log_sheet
+from dcae_storage.bucket import Location, local_copy
 from dcae_storage.locations import path_key
 
 if TYPE_CHECKING:
@@ -21,7 +24,7 @@ _STATUS = {"complete": "FINISHED", "pruned": "KILLED"}
 # After so many failures in a row, each perhaps after a long wait, uploads are left for the study's end.
 _MAX_FAILED_UPLOADS = 3
 
-_Upload = tuple[Location, str | None]  # A file, and its folder among the artifacts
+_Upload = Callable[[str], None]  # To the run with this id
 
 
 class Tracker:
@@ -109,7 +112,7 @@ class Tracker:
         for trial_id in [trial_id for trial_id, state in self._states.items() if state == "running"]:
             self._end(trial_id, "interrupted", "KILLED")
         self._failed_uploads = 0
-        reports: list[_Upload] = [(path, None) for path in files]
+        reports = [self._file(path) for path in files]
         for run_id, uploads in ({self._parent: reports} | self._uploads).items():
             self._attach(run_id, uploads)
         if self._uploads:
@@ -158,28 +161,34 @@ class Tracker:
 
     def _files(self, cell: Cell, result: TrialResult) -> list[_Upload]:
         folder = TrialFolder.of(self._out, cell.trial_id)
-        files: list[_Upload] = [
-            (path, f"pictures ({self._plan.data.kind})") for path in children(folder.pictures)
-        ]
+        pictures, data = picture_files(folder, 0), self._plan.data.kind
+        files = [self._file(path, f"pictures ({data})") for path in pictures.values()]
+        files.append(partial(log_sheet, self._client, files=pictures, title=f"{cell.label} ({data})"))
         if cell.model_id:
             return files
         for name in result.provenance.plugin if result.provenance else ():
-            files.append((folder.plugin / name, str(PurePosixPath("plugin", name).parent)))
-        return [*files, (folder.model, None)]
+            files.append(self._file(folder.plugin / name, str(PurePosixPath("plugin", name).parent)))
+        return [*files, self._file(folder.model)]
+
+    def _file(self, path: Location, folder: str | None = None) -> _Upload:
+        def upload(run_id: str) -> None:
+            with local_copy(path) as file:
+                self._client.log_artifact(run_id, str(file), folder)
+
+        return upload
 
     def _attach(self, run_id: str, uploads: Sequence[_Upload]) -> None:
         """The artifact store can fail apart from the rest, and must not hold up the scores."""
         left = []
-        for path, folder in uploads:
+        for upload in uploads:
             if self._failed_uploads >= _MAX_FAILED_UPLOADS:
-                left.append((path, folder))
+                left.append(upload)
                 continue
             try:
-                with local_copy(path) as file:
-                    self._client.log_artifact(run_id, str(file), folder)
+                upload(run_id)
                 self._failed_uploads = 0
             except Exception as error:  # Each kind of store has its own, which could quote a password.
-                left.append((path, folder))
+                left.append(upload)
                 self._failed_uploads, self._upload_error = self._failed_uploads + 1, type(error).__name__
         if left:
             self._uploads[run_id] = left

@@ -119,14 +119,6 @@ def ui_command(out: Location, port: int) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-m", "mlflow", "server", *flags], _ENVIRONMENT | dict(os.environ) | secret
 
 
-def run_pages(out: Location) -> dict[str, str]:
-    """The path of each study's table of runs. MLflow's other links open a view for language models."""
-    return {
-        experiment.name: f"/#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
-        for experiment in connect(out).search_experiments(filter_string="name != 'Default'")
-    }
-
-
 def artifacts_folder(out: Location) -> Path:
     return _folder(out) / ARTIFACTS
 

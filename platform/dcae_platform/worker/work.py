@@ -8,14 +8,15 @@ import torch
 
 from dcae_core import hardware
 from dcae_core.checkpoint import Checkpoint
+from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
 from dcae_core.evaluator import Diverged, evaluate, timed_prediction
 from dcae_core.methods.base import Method
 from dcae_core.trainer import Start, Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.placement import Placement
-from dcae_platform.records.trial import Outcome, TrialProgress, TrialResult, read_checkpoint
-from dcae_platform.report.pictures import write_pictures
+from dcae_platform.records.trial import Outcome, TrialFolder, TrialProgress, TrialResult, read_checkpoint
+from dcae_platform.report.pictures import Painter
 from dcae_platform.worker.job import Job
 from dcae_storage import atomic
 from dcae_storage.bucket import local_copy
@@ -67,7 +68,7 @@ def _run(job: Job, workers: Workers, cpus: int, start: Start) -> Outcome:
             if job.until:
                 return progress
         else:
-            method = _stored_method(job, device, start)
+            method = stored_method(config, job.model or job.folder, device, start)
         scores = evaluate(method, validation, workers, metrics=metrics)
     except Diverged as divergence:
         error = str(divergence)
@@ -90,19 +91,17 @@ def _run(job: Job, workers: Workers, cpus: int, start: Start) -> Outcome:
     facts: dict[str, object] = {}
     if error is None:
         prediction, facts["latency_ms"] = timed_prediction(method, validation, device)
-        write_pictures(job.folder.pictures, validation, 0, prediction, indoor=job.provenance.data.indoor)
+        Painter(data, config).draw(job.folder, 0, prediction, indoor=job.provenance.data.indoor)
         if trainer:
             notes = data.notes(config) | ({"init": start.init.notes} if start.init else {})
             facts |= job.store_model(Checkpoint(config, method.state_dict(), notes, {}).to_bytes())
     return job.folder.finish(result.model_copy(update=facts | {"seconds": time.monotonic() - started}))
 
 
-def _stored_method(job: Job, device: torch.device, start: Start) -> Method:
-    """That of a job which does not train: a finished trial's, or else the method as it starts."""
-    if (config := job.config()).trains:
-        return hardware.to_device(
-            read_checkpoint((job.model or job.folder).model).method(config.scored_method), device
-        )
+def stored_method(config: RunConfig, trained: TrialFolder, device: torch.device, start: Start) -> Method:
+    """The model of a finished training, or for a config that does not train the method as it starts."""
+    if config.trains:
+        return hardware.to_device(read_checkpoint(trained.model).method(config.scored_method), device)
     return initial_method(config.changed({"method": config.scored_method}), device, start)
 
 
@@ -112,7 +111,8 @@ def _score_again(job: Job, result: TrialResult, workers: Workers, start: Start) 
         job.load_metrics(),
         job.data.open().validation(job.config(), build_cache=job.build_cache),
     )
-    again = evaluate(_stored_method(job, workers.device, start), frames, workers, metrics=metrics)
+    method = stored_method(job.config(), job.model or job.folder, workers.device, start)
+    again = evaluate(method, frames, workers, metrics=metrics)
     changed = {name for name, digest in job.metric_digests.items() if result.metrics.get(name) != digest}
     merged = []
     for old, new in zip(result.frame_scores, again, strict=True):
