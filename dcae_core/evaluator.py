@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from dcae_core import hardware
 from dcae_core.batch import Prediction
 from dcae_core.data.source import ALL, FrameSource
 from dcae_core.errors import UsageError
@@ -75,7 +76,7 @@ def complete(
     """One whole frame, in fp32 so that a checkpoint scores the same on any device."""
     image = None if pixels is None else torch.tensor(pixels).permute(2, 0, 1)[None].to(device)
     camera = torch.tensor(intrinsics).float()[None].to(device) if method.config.needs_intrinsics else None
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 keeps 10 bits.
+    with hardware.without_tf32(tuned=False):
         return predict(method.eval(), torch.from_numpy(sparse_m)[None, None].to(device), image, camera)
 
 

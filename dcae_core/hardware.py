@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from contextlib import AbstractContextManager
 from typing import Literal, TypeVar
 
 import cv2
@@ -30,11 +31,18 @@ def tune_process(threads: int) -> None:
     """Use exactly `threads` cores, and keep freed memory for the next step."""
     torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
-    torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every large tensor goes back to the system, and faults in again page by page.
         for parameter in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(parameter, 1 << 30)
+
+
+def without_tf32(*, tuned: bool) -> AbstractContextManager[None]:
+    """cuDNN otherwise rounds fp32 to 10 bits, which are steps of 3 cm at 50 m.
+
+    `tuned` has it time its kernels on each new shape, which repays in training.
+    """
+    return torch.backends.cudnn.flags(enabled=True, benchmark=tuned, allow_tf32=False)
 
 
 def uses_bf16(precision: Precision, device: torch.device) -> bool:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from dcae_core import hardware, imagenet, methods
+from dcae_core import hardware, imagenet, memory, methods
 from dcae_core.batch import Batch
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import RunConfig
@@ -23,6 +23,9 @@ from dcae_core.methods.base import Method
 from dcae_core.metrics import CurvePoint, Metric, mean_scores
 from dcae_core.replay import CudaGraphStep
 from dcae_core.workers import Workers
+
+_MOST_BYTES_A_PIXEL = 32 << 10  # Twice what the largest built-in network takes
+_HEADROOM = 1.3  # For cuDNN's workspace, and the gaps that the allocator leaves
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,18 @@ class Trainer:
         loaders: int = 0,
         start: Start | None = None,
         metrics: Sequence[Metric] = (),
+        *,
+        fit: bool = True,
     ) -> None:
+        """`fit` trades time for memory where a step would not fit its GPU."""
         self.config, self.workers = config, workers
         self.method = initial_method(config, workers.device, start)
         self.step = 0
         self.curve: list[CurvePoint] = []
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
-        self.replays = config.cuda_graphs and workers.device.type == "cuda" and workers.count == 1
+        on_gpu = workers.device.type == "cuda"
+        self.saving: memory.Saving = _saving(config, train, workers) if on_gpu and fit else "keep"
+        self.replays = config.cuda_graphs and on_gpu and workers.count == 1 and self.saving == "keep"
         self._frozen = False
         self._replayed: CudaGraphStep | None = None
         self._train, self._validation, self._loaders = train, validation, loaders
@@ -154,9 +162,12 @@ class Trainer:
         for norm in self._norms:
             norm.train(not self._frozen)
         self._optimizer.zero_grad()
-        with torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16):
-            terms, watched = self._synchronised(batch)
-        torch.stack(list(terms.values())).sum().backward()
+        rounding = torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16)
+        with hardware.without_tf32(tuned=True):
+            with rounding, memory.saving(self.method, self.saving):
+                terms, watched = self._synchronised(batch)
+            with memory.statistics_held(self._norms if self.saving != "keep" else []):
+                torch.stack(list(terms.values())).sum().backward()
         longest = self.config.optimizer.max_gradient_norm
         torch.nn.utils.clip_grad_norm_(self.method.parameters(), longest, foreach=True)
         return {f"loss/{name}": term.detach() for name, term in terms.items()} | watched
@@ -188,6 +199,34 @@ class Trainer:
         with torch.no_grad():
             diagnostics = self.method.diagnostics(self._objective.as_method_reads(batch))
         self.curve += [CurvePoint(self.step, *named) for named in diagnostics.items()]
+
+
+def step_bytes(config: RunConfig, train: FrameSource, workers: Workers, saving: memory.Saving) -> int:
+    """The most memory that one worker's step holds, from a step on two small crops."""
+    budget, size = config.budget, train.size(0)
+    full = min(budget.crop_height, size[0]), min(budget.crop_width, size[1])
+    sizes = {"batch_size": 2, "crop_height": min(full[0], 64), "crop_width": min(full[1], 128)}
+    small = config.changed({f"budget.{key}": value for key, value in sizes.items()})
+    if small.method.imagenet_weights:
+        small = small.changed({"method.pretrained": None})
+    trainer = Trainer(small, train, train, Workers(workers.device), fit=False)
+    trainer.saving, trainer.replays = saving, False
+    batch = next(iter(trainer.batches(1))).to(workers.device)
+    held = memory.peak_bytes(lambda: trainer.take_step(batch), trainer.method)
+    pixels = len(workers.share(budget.batch_size)) * full[0] * full[1]
+    # Each parameter has its gradient, Adam's two moments, and a copy for bf16 or for DDP.
+    return held * pixels // batch.sparse_m.numel() + 5 * 4 * trainer.method.parameter_count()
+
+
+def _saving(config: RunConfig, train: FrameSource, workers: Workers) -> memory.Saving:
+    """The quickest way that fits. All workers take the same, since recomputed batch norms communicate."""
+    budget, free = config.budget, min(workers.gather(memory.free_bytes(workers.device)))
+    if budget.batch_size * budget.crop_height * budget.crop_width * _MOST_BYTES_A_PIXEL < free:
+        return "keep"
+    for saving in ("keep", "recompute"):
+        if max(workers.gather(step_bytes(config, train, workers, saving))) * _HEADROOM < free:
+            return saving
+    return "offload"
 
 
 def _groups(method: Method) -> list[dict[str, Any]]:

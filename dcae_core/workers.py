@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.utils.checkpoint import checkpoint
 
 Item = TypeVar("Item")
 
@@ -56,6 +57,11 @@ class _Mean(torch.autograd.Function):
         return _Mean.apply(*gradients)
 
 
+def _moments(maps: Tensor) -> tuple[Tensor, Tensor]:
+    variance, mean = torch.var_mean(maps.float(), (0, 2, 3), correction=0)
+    return variance.double(), mean.double()
+
+
 class _SharedNorm(nn.BatchNorm2d):
     """Batch norm over the workers' equal shares of a batch. PyTorch's own runs only on GPUs."""
 
@@ -65,7 +71,8 @@ class _SharedNorm(nn.BatchNorm2d):
     def forward(self, maps: Tensor) -> Tensor:
         if not self.training:
             return super().forward(maps)
-        variance, mean = (moment.double() for moment in torch.var_mean(maps.float(), (0, 2, 3), correction=0))
+        # Recomputed in the backward pass, or each layer would keep an fp32 copy of its maps.
+        variance, mean = checkpoint(_moments, maps, use_reentrant=False, preserve_rng_state=False)
         mean, square = _Mean.apply(torch.stack([mean, variance + mean**2]))
         mean, variance = mean.float(), (square - mean**2).float()
         with torch.no_grad():

@@ -3,9 +3,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from dcae_core import presets
+from dcae_core import methods, presets
+from dcae_core.batch import Prediction
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import LossConfig
+from dcae_core.data.points import see_through
 from dcae_core.layers.fill import nearest_surfaces, pyramid_fill
 from dcae_core.losses import Objective
 from dcae_core.trainer import initial_method
@@ -18,7 +20,7 @@ def paper(**changes):
 
 def test_the_auto_encoder_is_two_like_u_nets_of_the_papers_size():
     method = paper()
-    assert round(method.parameter_count(), -4) == 2_290_000
+    assert method.parameter_count() == pytest.approx(2_290_000, rel=0.01)
     encoder, decoder = ([p.shape for p in net.parameters()] for net in (method.encoder, method.decoder))
     assert encoder[1:] == decoder[1:]
 

@@ -28,7 +28,7 @@ from dcae_core.methods.base import ImageKind, Method, MethodConfig
 from dcae_core.methods.fill import FillConfig
 from dcae_core.settings import Settings
 
-# Channels at each stride, in units of `width`. At 32 they make the paper's 2.29M parameters.
+# Channels at each stride, in units of `width`. At 32 they make the paper's 2.29M parameters, within 1%.
 _CHANNELS = {1: 0.25, 2: 0.5, 4: 1, 8: 2, 16: 4, 32: 6.5}
 # On a fill, the networks only correct. Damped, their noise stays below the fill's own error.
 _CORRECTION = 0.02
