@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test lint

@@ -38,7 +38,7 @@ class Checkpoint:
         return save(packed, {"dcae": json.dumps(header | {"sha256": _checksum(packed)})})
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path) -> Checkpoint:
         try:
             with safe_open(path, "pt") as file:
                 header = json.loads((file.metadata() or {})["dcae"])

@@ -11,7 +11,7 @@ from dcae_core.methods import method_class
 from dcae_core.methods.base import ImageKind, Method, MethodConfig
 from dcae_core.settings import Settings
 
-DepthNorm = Literal[1, 2, "1+2", "huber"]
+DepthNorm = Literal[1, 2, "1+2", "1+rms", "huber"]
 
 
 class DataConfig(Settings):
@@ -49,7 +49,7 @@ class DataConfig(Settings):
 
 class LossConfig(Settings):
     depth_norm: DepthNorm = 1
-    """The depth loss: L1, L2, their sum or Huber. It is the auto-encoder paper's eta."""
+    """The depth loss: L1, L2, their sum, L1 plus each crop's RMSE, or Huber."""
     smoothness_weight: float = Field(0, ge=0)
     """The weight of the depth's mean absolute second differences, in metres."""
     photometric_weight: float = Field(0, ge=0)
@@ -111,8 +111,8 @@ class RunConfig(Settings):
     """A checkpoint to start from, in place of random weights."""
     precision: Precision = "auto"
     """Of training. `auto` takes bf16 where all the hardware has it natively."""
-    cuda_graphs: bool = False
-    """Whether a lone GPU worker replays its step. The method must not branch on a tensor."""
+    cuda_graphs: bool | Literal["auto"] = "auto"
+    """Whether a lone GPU worker replays its step. `auto` does for the built-in methods, which allow it."""
     seed: int = Field(0, ge=0, lt=2**32)
     """It decides the first weights and every crop."""
 
@@ -206,7 +206,7 @@ class RunConfig(Settings):
             raise unknown("budget", name, BUDGETS)
         return self.model_copy(update={"budget": BUDGETS[name]})
 
-    def untrained(self) -> "RunConfig":
+    def untrained(self) -> RunConfig:
         """The same method and first weights, scored on the same frames."""
         budget = Budget(steps=0, validation_frames=self.budget.validation_frames)
         return RunConfig(

@@ -34,7 +34,7 @@ class Completed:
     confidence: np.ndarray | None = None
 
     @classmethod
-    def of(cls, prediction: Prediction) -> "Completed":
+    def of(cls, prediction: Prediction) -> Completed:
         confidence = prediction.confidence
         return cls(
             prediction.depth_m[0, 0].cpu().numpy(),

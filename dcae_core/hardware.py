@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from contextlib import AbstractContextManager
-from typing import Literal, TypeVar
+from typing import Literal
 
 import cv2
 import torch
@@ -11,7 +11,6 @@ import torch
 from dcae_core.errors import UsageError
 
 Precision = Literal["auto", "fp32", "bf16"]
-Module = TypeVar("Module", bound=torch.nn.Module)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -22,7 +21,7 @@ def device(*, gpu: bool) -> torch.device:
     return torch.device("cuda" if gpu else "cpu")
 
 
-def to_device(module: Module, device: torch.device) -> Module:
+def to_device[Module: torch.nn.Module](module: Module, device: torch.device) -> Module:
     """On the device, with channels last: the layout that convolution kernels work in."""
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -1,6 +1,7 @@
 """The training objective."""
 
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,19 @@ from dcae_core.layers.warp import warp
 from dcae_core.methods.base import Method, predict
 
 _PHOTOMETRIC_STRIDES = (2, 4, 8, 16, 32)
+_RMS_WEIGHT = 1.0
 
 
-def depth_errors(depth_m: Tensor, target_m: Tensor, norm: DepthNorm) -> Tensor:
+def depth_loss(depth_m: Tensor, batch: Batch, norm: DepthNorm) -> Tensor:
+    if norm != "1+rms":
+        return batch.mean_on_target(depth_errors(depth_m, batch.target_m, norm))
+    # As the scores are: a crop with wild errors counts by their root, and does not drown the others.
+    squares = depth_errors(depth_m, batch.target_m, 2).sum((1, 2, 3))
+    roots = (squares / (batch.target_m > 0).sum((1, 2, 3)).clamp_min(1) + 1e-12).sqrt()
+    return depth_loss(depth_m, batch, 1) + _RMS_WEIGHT * roots.mean()
+
+
+def depth_errors(depth_m: Tensor, target_m: Tensor, norm: Literal[1, 2, "1+2", "huber"]) -> Tensor:
     """At each pixel, and 0 where there is no target."""
     error_m = (depth_m - target_m) * (target_m > 0)
     if norm == "huber":
@@ -61,7 +72,7 @@ class Objective(nn.Module):
         config, own = self.config, self.as_method_reads(batch)
         prediction = predict(self.method, own.sparse_m, own.image, own.intrinsics)
         depth_m, watched = prediction.depth_m, {}
-        terms = {"depth": batch.mean_on_target(depth_errors(depth_m, batch.target_m, config.depth_norm))}
+        terms = {"depth": depth_loss(depth_m, batch, config.depth_norm)}
         if config.smoothness_weight:
             terms["smoothness"] = config.smoothness_weight * smoothness_loss(depth_m)
         if batch.photometric is not None and batch.image is not None:

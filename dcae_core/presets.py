@@ -1,6 +1,7 @@
 """Named starting points. A registered method without a preset is named by its registry entry."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from dcae_core.config import RunConfig
@@ -9,9 +10,18 @@ from dcae_core.layers.guidance import GuidanceConfig
 from dcae_core.methods import METHODS
 from dcae_core.methods.autoencoder import AutoEncoderConfig
 
+# Trained by weights/train.py, on simulated frames alone
+SHIPPED = {"dcae-plus": Path(__file__).with_name("dcae-plus.safetensors")}
+
 _SUPERVISED: dict[str, Any] = {"data.target": "truth"}
 # A network whose name ends in -small trains in minutes on a CPU.
 _SMALL: dict[str, Any] = {"method.narrowing": 4, "method.resnet": 18, "optimizer.freeze_norms_at": 0.3}
+_MERGED: dict[str, Any] = {
+    "data.sweeps": 6,
+    "data.headroom": 32,
+    "data.drop_see_through": True,
+    "optimizer.learning_rate": 0.003,
+}
 _S2D: dict[str, Any] = {"loss.depth_norm": 2, "data.colour_jitter": 0.1, "optimizer.learning_rate": 1e-5}
 _S2D_SMALL = _SMALL | {"optimizer.learning_rate": 1e-3}
 
@@ -46,16 +56,12 @@ def dcae() -> RunConfig:
 
 def dcae_plus() -> RunConfig:
     """What we recommend where the frames come from drives. Images serve only to find the poses."""
-    return _preset(
-        "dcae-plus",
-        {
-            "data.sweeps": 6,
-            "data.headroom": 32,
-            "data.drop_see_through": True,
-            "loss.depth_norm": "1+2",
-            "optimizer.learning_rate": 0.003,
-        },
-    )
+    return _preset("grid-blend", _MERGED | {"loss.depth_norm": "1+rms"})
+
+
+def dcae_plus_v1() -> RunConfig:
+    """The network of release 0.1.0, which weights fixed interpolations at every pixel."""
+    return _preset("dcae-plus", _MERGED | {"loss.depth_norm": "1+2"})
 
 
 def s2d() -> RunConfig:
@@ -142,6 +148,7 @@ _PRESETS: dict[str, Callable[[], RunConfig]] = {
     "dcae": dcae,
     "dcae-paper": dcae_paper,
     "dcae-plus": dcae_plus,
+    "dcae-plus-v1": dcae_plus_v1,
     "ip-basic-multiscale": ip_basic_multiscale,
     "ir": ir,
     "ir-small": ir_small,

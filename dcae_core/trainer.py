@@ -74,7 +74,10 @@ class Trainer:
         self.bf16 = hardware.uses_bf16(config.precision, workers.device)
         on_gpu = workers.device.type == "cuda"
         self.saving: memory.Saving = _saving(config, train, workers) if on_gpu and fit else "keep"
-        self.replays = config.cuda_graphs and on_gpu and workers.count == 1 and self.saving == "keep"
+        wanted = (
+            config.method.name in methods.BUILT_IN if config.cuda_graphs == "auto" else config.cuda_graphs
+        )
+        self.replays = wanted and on_gpu and workers.count == 1 and self.saving == "keep"
         self._frozen = False
         self._replayed: CudaGraphStep | None = None
         self._train, self._validation, self._loaders = train, validation, loaders

@@ -1,13 +1,11 @@
 """This process's place among the workers of one run. All collectives outside DDP are here."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.utils.checkpoint import checkpoint
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Workers:
         """This worker's part of `range(total)`. The parts cover it exactly once, with no padding."""
         return range(self.rank, total, self.count)
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         """Every worker's item, by rank."""
         if self.count == 1:
             return [item]

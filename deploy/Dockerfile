@@ -1,7 +1,7 @@
 # One image for every node. UNTESTED: it has never been built.
 #
 #     docker build -f deploy/Dockerfile -t dcae .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's health probes call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

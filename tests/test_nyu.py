@@ -51,7 +51,7 @@ def test_a_frame_is_the_standard_crop_with_500_of_its_own_depths(rooms):
 def test_h5_files_pairs_and_the_cache_give_the_same_frames_and_points(rooms, tmp_path, split):
     from_pairs = planes(rooms, split)
     for others in (planes(as_h5(rooms, tmp_path / "h5"), split), planes(rooms, split, cached=True)):
-        assert all(map(np.array_equal, from_pairs, others))
+        assert all(map(np.array_equal, from_pairs, others, strict=False))
 
 
 def test_pairs_go_by_number_under_either_naming(rooms):
@@ -59,7 +59,7 @@ def test_pairs_go_by_number_under_either_naming(rooms):
     (folder / "00002_depth.png").rename(folder / "sync_depth_00002.PNG")
     (folder / "00002_colors.png").rename(folder / "rgb_00002.png")
     shutil.copy(rooms / "train/rooms/00001_colors.png", folder / "rgb_00001.png")
-    assert all(map(np.array_equal, before, planes(rooms)))
+    assert all(map(np.array_equal, before, planes(rooms), strict=False))
 
 
 @pytest.mark.parametrize(

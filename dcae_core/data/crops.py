@@ -36,7 +36,7 @@ class Crop:
         fx, fy, cx, cy = of_frame
         return np.array([fx * self.scale, fy * self.scale, *(self.matrix[:2] @ (cx, cy, 1))])
 
-    def projection(self, intrinsics: np.ndarray, pose: np.ndarray, other: "Crop") -> np.ndarray:
+    def projection(self, intrinsics: np.ndarray, pose: np.ndarray, other: Crop) -> np.ndarray:
         """3x4, from (u D, v D, D, 1) of this crop to homogeneous pixels of `other`, in another frame.
 
         `pose` is [R | t] from this frame's camera to that one's. An enlarged crop shows things as if they

@@ -51,7 +51,7 @@ def relative_pose(here: Features, there: Features, intrinsics: np.ndarray) -> np
     ]
     if len(matches) < _MIN_INLIERS:
         return None
-    ours, theirs = np.transpose(matches)
+    ours, theirs = np.array(matches, np.intp).T
     camera = camera_matrix(intrinsics)
     rays = np.column_stack([here.pixels[ours], np.ones(len(ours))]) @ np.linalg.inv(camera).T
     found, rotation, translation, inliers = cv2.solvePnPRansac(

@@ -35,7 +35,9 @@ class UNetMaps:
 class UNet(nn.Module):
     """Two 3x3 convolutions a level on the way down; one on the way up, after adding the level's skip."""
 
-    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], *, biases: bool = True) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, widths: Sequence[int], *, biases: bool = True, head_size: int = 3
+    ) -> None:
         super().__init__()
         self.down = nn.ModuleList(
             nn.Sequential(convolution(before, width, 2 if level else 1), convolution(width, width))
@@ -44,7 +46,7 @@ class UNet(nn.Module):
         rising = list(pairwise(reversed(widths)))
         self.narrow = nn.ModuleList(nn.Conv2d(below, width, 1) for below, width in rising)
         self.up = nn.ModuleList(convolution(width, width) for _, width in rising)
-        self.head = nn.Conv2d(widths[0], outputs, 3, padding=1)
+        self.head = nn.Conv2d(widths[0], outputs, head_size, padding=head_size // 2)
         with torch.no_grad():
             # Starting near the identity, depth reaches the output from the first step, and is learned sooner.
             _, *inner = (m for m in (*self.down.modules(), *self.up.modules()) if isinstance(m, nn.Conv2d))

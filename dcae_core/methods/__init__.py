@@ -1,12 +1,11 @@
 """The registry. A method listed here can be trained, evaluated and stored, and is in the contract tests."""
 
-from typing import TypeVar
-
 from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.autoencoder import AutoEncoder
 from dcae_core.methods.base import Method, MethodConfig
 from dcae_core.methods.cspn import Cspn
 from dcae_core.methods.fill import Fill
+from dcae_core.methods.grid_blend import GridBlend
 from dcae_core.methods.image_reconstruction import ImageReconstruction
 from dcae_core.methods.interpolation import Bilateral, NadarayaWatson, Nearest
 from dcae_core.methods.ip_basic import IpBasic
@@ -22,6 +21,7 @@ METHODS: dict[str, type[Method]] = {
     "cspn": Cspn,
     "dcae-plus": Plus,
     "fill": Fill,
+    "grid-blend": GridBlend,
     "ip-basic": IpBasic,
     "ir": ImageReconstruction,
     "nadaraya-watson": NadarayaWatson,
@@ -33,10 +33,8 @@ METHODS: dict[str, type[Method]] = {
 }
 BUILT_IN = frozenset(METHODS)
 
-Registered = TypeVar("Registered", bound=type[Method])
 
-
-def register(method: Registered) -> Registered:
+def register[Registered: type[Method]](method: Registered) -> Registered:
     """Decorate a method that lives outside this package. Its name is the default of its config's `name`."""
     fields = getattr(method, "Config", MethodConfig).model_fields
     if shadowed := [key for key in fields if isinstance(getattr(MethodConfig, key, None), property)]:

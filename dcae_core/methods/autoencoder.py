@@ -96,7 +96,7 @@ class AutoEncoderConfig(MethodConfig):
             keys, reason = ["source", "norm", "position", "gain"], "method.guidance.weight is 0"
         return {f"guidance.{key}": reason for key in keys if self.inference_image or not self.guidance.weight}
 
-    def scored_with(self, evaluation: EvaluationConfig) -> "AutoEncoderConfig":
+    def scored_with(self, evaluation: EvaluationConfig) -> AutoEncoderConfig:
         replaced = isinstance(evaluation, LatentEvaluation) and evaluation.latent == "image"
         return (
             self.changed({"latent.content": "guidance_target"})

@@ -76,7 +76,7 @@ class MethodConfig(Settings):
         return None
 
     @property
-    def baselines(self) -> dict[str, "MethodConfig"]:
+    def baselines(self) -> dict[str, MethodConfig]:
         """Methods that this one is built on, and must beat to have learned anything."""
         return {}
 
@@ -85,7 +85,7 @@ class MethodConfig(Settings):
         """Its dotted keys that have no effect, given its other settings, each with the reason."""
         return {}
 
-    def scored_with(self, evaluation: EvaluationConfig) -> "MethodConfig":
+    def scored_with(self, evaluation: EvaluationConfig) -> MethodConfig:
         """What the trained weights are put in, under the settings that its `Evaluation` adds."""
         return self
 

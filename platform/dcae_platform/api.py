@@ -64,13 +64,13 @@ class Finished:
         return self.results.folder / "report.html"
 
     @property
-    def trials(self) -> "pd.DataFrame":
+    def trials(self) -> pd.DataFrame:
         from dcae_platform.dataframes import load_trials
 
         return load_trials(str(self.results.out), self.results.plan.name)
 
     @property
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """For a search, that of the rerun, whose verdict is the one to report."""
         from dcae_platform.dataframes import load_summary
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from rich import progress
 from rich.console import Console
 
-from dcae_storage.work import Item, Progress
+from dcae_storage.work import Progress
 
 # A job's log cannot be redrawn, so it gets a line this often instead of a bar.
 LOG_INTERVAL_S = 15.0
@@ -45,7 +45,7 @@ class Bar:
         )
         self._task = self._display.add_task(label, total=total)
 
-    def __enter__(self) -> "Bar":
+    def __enter__(self) -> Bar:
         self._display.start()
         return self
 
@@ -68,7 +68,7 @@ class Bar:
 
 
 class TerminalProgress(Progress):
-    def track(self, items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    def track[Item](self, items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
         with Bar(label, total) as bar:
             for done, item in enumerate(items, 1):
                 yield item

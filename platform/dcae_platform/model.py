@@ -22,8 +22,9 @@ _RUN = "runs:/"
 
 
 def load(name: str | os.PathLike[str], results: str | Path | None = None) -> Model:
-    """`name` is a checkpoint, a study's folder for its best trial, `runs:/ID`, or a method without training.
+    """`name` is a checkpoint, a study's folder for its best trial, `runs:/ID`, or a method that is ready.
 
+    Those are dcae-plus, with its shipped weights, and the methods without training.
     `results` is the --out whose MLflow store has that run. The model is on the GPU if there is one.
     """
     name = os.fspath(name)
@@ -44,6 +45,8 @@ def read_checkpoint(name: str, results: str | Path | None) -> Checkpoint:
 
 
 def _file(name: str) -> Location:
+    if name in presets.SHIPPED:  # Before any folder of that name, which ./NAME reaches
+        return presets.SHIPPED[name]
     path = location(name)
     if path.exists() and not path.is_dir():
         return path
@@ -57,7 +60,8 @@ def _file(name: str) -> Location:
         raise UsageError(f"{name} must be trained first: dcae train --method {name}. Then give its file.")
     if path.exists():
         raise UsageError(f"{path} holds no model. Give a checkpoint, or a study's folder such as OUT/search.")
-    raise unknown("file or method", name, [n for n in presets.names() if not presets.named(n).method.learned])
+    ready = [each for each in presets.names() if not presets.named(each).method.learned]
+    raise unknown("file or method", name, [*presets.SHIPPED, *ready])
 
 
 def _best(results: StudyResults) -> Location:

@@ -50,7 +50,7 @@ def blamed(doing: str) -> Iterator[None]:
     """An error in the user's code becomes one message, which names their line."""
     try:
         yield
-    except (UsageError, DataError):
+    except UsageError, DataError:
         raise
     except Exception as error:
         others = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")

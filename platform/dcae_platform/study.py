@@ -117,7 +117,7 @@ class Study:
 
     def run(
         self, data: str | PathLike[str] | None = None, out: str | PathLike[str] | None = None, **flags: Any
-    ) -> "Finished":
+    ) -> Finished:
         """Run or resume the study from Python. `flags` are the command line's, as in `api.Flags`."""
         from dcae_platform.api import run_from_python
 
@@ -203,7 +203,7 @@ class Ablation(Study):
             if name not in self.on_request
         }
 
-    def only(self, names: Collection[str]) -> "Ablation":
+    def only(self, names: Collection[str]) -> Ablation:
         """These variants and no others, beside the baseline if one is named."""
         for name in names:
             if name not in self.variants:
@@ -211,7 +211,7 @@ class Ablation(Study):
         kept = {name: variant for name, variant in self.variants.items() if name in (*names, self.baseline)}
         return replace(self, variants=kept, on_request=())
 
-    def with_small_networks(self) -> "Ablation":
+    def with_small_networks(self) -> Ablation:
         """Each preset that has a small form is replaced by it, and a variant named after one is renamed."""
 
         def small(config: RunConfig) -> RunConfig:
@@ -251,7 +251,7 @@ class Ablation(Study):
         )
         return [key for key, count in counts.items() if count >= 3]
 
-    def configured(self, budget: str | None, changes: Mapping[str, Any]) -> "Ablation":
+    def configured(self, budget: str | None, changes: Mapping[str, Any]) -> Ablation:
         """With a named budget and changes to the base. Setting a crossed factor fixes its level."""
 
         def sized(config: RunConfig, keys: Collection[str]) -> RunConfig:

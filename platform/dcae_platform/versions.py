@@ -31,5 +31,5 @@ def commit() -> str | None:
         return subprocess.run(
             command, cwd=checkout, capture_output=True, text=True, check=True
         ).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None

@@ -32,10 +32,10 @@ class BucketPath:
     def __str__(self) -> str:
         return f"s3://{self.key}"
 
-    def __truediv__(self, below: str) -> "BucketPath":
+    def __truediv__(self, below: str) -> BucketPath:
         return BucketPath(PurePosixPath(os.path.normpath(self.key / below)))
 
-    def __reduce__(self) -> tuple[type["BucketPath"], tuple[PurePosixPath]]:
+    def __reduce__(self) -> tuple[type[BucketPath], tuple[PurePosixPath]]:
         return BucketPath, (self.key,)  # Without its listing
 
     @property
@@ -47,7 +47,7 @@ class BucketPath:
         return self.key.suffix
 
     @property
-    def parent(self) -> "BucketPath":
+    def parent(self) -> BucketPath:
         return BucketPath(self.key.parent)
 
     def as_posix(self) -> str:
@@ -59,7 +59,7 @@ class BucketPath:
     def is_dir(self) -> bool:
         return self._kind() == "Directory"
 
-    def iterdir(self) -> list["BucketPath"]:
+    def iterdir(self) -> list[BucketPath]:
         return [BucketPath(PurePosixPath(info.path)) for info in self._list(recursive=False)]
 
     @functools.cached_property

@@ -20,7 +20,7 @@ class Calibration:
     offset_m: Numbers = (0, 0, 0)
     no_projection: str = "It needs the LiDAR's pose in the camera's axes."  # Why there is none
 
-    def resized(self, size: Size) -> "Calibration":
+    def resized(self, size: Size) -> Calibration:
         """For images of `size`, if it is normalised, or states another size of the same shape."""
         (height, width), (fx, _, cx, cy) = size, self.intrinsics
         if max(abs(cx), abs(cy)) <= 1 and fx < 10 < min(size):

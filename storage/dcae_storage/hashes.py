@@ -12,7 +12,7 @@ def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def digest_of(table: "pa.Table", *extra: object) -> str:
+def digest_of(table: pa.Table, *extra: object) -> str:
     """32 hexadecimal digits over a table's values, in row order."""
     digest = hashlib.sha256(json.dumps(extra).encode())
     for column in table.columns:

@@ -135,12 +135,12 @@ class Manifest:
             pq.write_table(table, scratch, write_page_checksum=True)
 
     @classmethod
-    def read(cls, path: Location) -> "Manifest":
+    def read(cls, path: Location) -> Manifest:
         with local_copy(path) as file:
             return cls._parse(file, path)
 
     @classmethod
-    def _parse(cls, file: Path, path: Location) -> "Manifest":
+    def _parse(cls, file: Path, path: Location) -> Manifest:
         try:
             table = pq.ParquetFile(file, page_checksum_verification=True).read()
             header = json.loads((table.schema.metadata or {})[b"dcae"])

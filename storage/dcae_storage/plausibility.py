@@ -28,7 +28,7 @@ class Depths:
     pile: float | None = None  # A value that looks like one
 
     @classmethod
-    def of(cls, reader: Reader, role: Role, values: np.ndarray | Cloud, depth_m: np.ndarray) -> "Depths":
+    def of(cls, reader: Reader, role: Role, values: np.ndarray | Cloud, depth_m: np.ndarray) -> Depths:
         points_m = depth_m.take(np.flatnonzero(depth_m > 0))  # Several times quicker than a mask
         stored = None if isinstance(values, Cloud) else values
         codes = () if stored is None else filter(None, reader.invalid_codes)

@@ -39,7 +39,7 @@ def read_poses(path: Location, pairs: set[tuple[int, int]]) -> Poses | None:
         # The first files had no digest. Damage to them shows in their pairs and their rotations.
         if header.get("digest") not in (None, digest_of(table)) or not is_rigid(matrices):
             return None
-    except (OSError, LookupError, TypeError, ValueError, AttributeError, pa.ArrowException):
+    except OSError, LookupError, TypeError, ValueError, AttributeError, pa.ArrowException:
         return None
     if {(row["frame"], row["neighbour"]) for row in rows} != pairs:
         return None

@@ -30,7 +30,7 @@ class Stated:
     def __bool__(self) -> bool:
         return self != Stated()
 
-    def over(self, earlier: "Stated") -> "Stated":
+    def over(self, earlier: Stated) -> Stated:
         return replace(earlier, **{name: value for name, value in asdict(self).items() if value is not None})
 
 

@@ -5,16 +5,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Progress:
     """Hears how long jobs go. This one stays silent; the command line draws bars."""
 
-    def track(self, items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
+    def track[Item](self, items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
         return items
 
     def note(self, message: str) -> None:
@@ -24,7 +20,7 @@ class Progress:
 SILENT = Progress()
 
 
-def threaded(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def threaded[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on threads, in order. Unlike `Executor.map`, it holds only a few results at a time."""
     threads = min(os.cpu_count() or 1, 16)
     with ThreadPoolExecutor(threads) as pool:

@@ -34,7 +34,7 @@ LayoutOption = Annotated[
 
 def stated_by(
     layout: str | None, depth_scale: float | None, truth_scale: float | None, invalid: list[float] | None
-) -> "Stated":
+) -> Stated:
     from dcae_storage.reader import Stated
 
     return Stated(layout, depth_scale, truth_scale, tuple(sorted(set(invalid))) if invalid else None)
@@ -81,7 +81,7 @@ def check(
     print("No faults found.")
 
 
-def _cells(split: "SplitSummary") -> list[str]:
+def _cells(split: SplitSummary) -> list[str]:
     counts = (
         split.frames,
         split.drives,
@@ -94,7 +94,7 @@ def _cells(split: "SplitSummary") -> list[str]:
     return [split.split, *(f"{count:,}" for count in counts), *shares]
 
 
-def _examined(folder: str, stated: "Stated", *, every_frame: bool) -> "Manifest":
+def _examined(folder: str, stated: Stated, *, every_frame: bool) -> Manifest:
     from rich import box
     from rich.table import Table
 

@@ -94,7 +94,7 @@ def _score_study(
     conclude(api.execute(prepared, api.Flags()).results)
 
 
-def print_scores(frames: Sequence["Scores"], context: dict[str, Any], *, as_json: bool) -> None:
+def print_scores(frames: Sequence[Scores], context: dict[str, Any], *, as_json: bool) -> None:
     from dcae_core.metrics import mean_scores
 
     scores = mean_scores(frames)

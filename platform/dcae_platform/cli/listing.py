@@ -49,7 +49,7 @@ def settings(
     print_rows(["key", "default", "meaning"], described(presets.named(method).with_budget(budget)))
 
 
-def described(part: "Settings", prefix: str = "") -> Iterator[tuple[str, str, str]]:
+def described(part: Settings, prefix: str = "") -> Iterator[tuple[str, str, str]]:
     from dcae_core.settings import Settings
 
     meanings, values = _meanings(type(part)), part.model_dump(mode="json")

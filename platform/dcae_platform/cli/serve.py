@@ -10,6 +10,10 @@ from dcae_core.errors import UsageError
 from dcae_platform.cli import shared
 from dcae_platform.cli.data import InvalidOption, LayoutOption, ScaleOption, stated_by
 
+DenseOption = Annotated[
+    bool, typer.Option("--dense", help="Also guess where the points give no evidence, as in the sky.")
+]
+
 
 def predict(
     model: shared.ModelOption,
@@ -25,6 +29,7 @@ def predict(
     confidence: Annotated[
         bool, typer.Option("--confidence", help="Also write the confidence, if the method gives one.")
     ] = False,
+    dense: DenseOption = False,
     image: Annotated[
         str | None, typer.Option(help="The image, or their folder. Default: beside the input.")
     ] = None,
@@ -68,8 +73,12 @@ def predict(
         raise UsageError("--split is for a manifest. Give one as --input, or the split's own folder.")
     else:
         found = inputs.from_files(path, named, needs, folder)
-    faults = predict_files(loaded, found, folder, previews=preview, clouds=ply, confidences=confidence)
+    faults = predict_files(
+        loaded, found, folder, previews=preview, clouds=ply, confidences=confidence, dense=dense
+    )
     print(f"Completed {len(found) - len(faults):,} of {len(found):,} frames, into {folder}", flush=True)
+    if not dense and loaded.config.method.reads_points and len(faults) < len(found):
+        print("Pixels without evidence, such as the sky, are 0. --dense fills them too.", flush=True)
     if faults:
         sys.exit("\n".join([f"Error: {len(faults):,} could not be used.", *faults]))
 
@@ -85,6 +94,7 @@ def _size(text: str | None) -> tuple[int, int] | None:
 def export(
     model: shared.ModelOption,
     out: Annotated[str, typer.Option(metavar="FILE.onnx")],
+    dense: DenseOption = False,
     results: shared.ResultsOption = None,
     plugin: shared.PluginOption = None,
 ) -> None:
@@ -98,7 +108,7 @@ def export(
     require_ours(file := shared.output_file(out, ".onnx"), is_export)
     if plugin:
         plugins.load(plugin)
-    content, largest_m = to_onnx(read_checkpoint(model, results))
+    content, largest_m = to_onnx(read_checkpoint(model, results), dense=dense)
     atomic.write(file, content)
     print(f"Wrote {file}. On two test frames it is within {1000 * largest_m:.2f} mm of PyTorch.")
 

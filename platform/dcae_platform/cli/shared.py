@@ -92,7 +92,7 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def load_model(name: str, results: str | None, plugin: Path | None) -> "Model":
+def load_model(name: str, results: str | None, plugin: Path | None) -> Model:
     import torch
 
     from dcae_core import hardware

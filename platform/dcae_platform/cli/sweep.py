@@ -52,7 +52,7 @@ def sweep(
     return None
 
 
-def sweep_main(declared: "Study | None") -> None:
+def sweep_main(declared: Study | None) -> None:
     """Without a study, the flags declare one."""
     from dcae_platform.search import Search
 
@@ -168,7 +168,7 @@ def sweep_main(declared: "Study | None") -> None:
     shared.run_app(app)
 
 
-def _varied(method: str, given: list[str]) -> "Study":
+def _varied(method: str, given: list[str]) -> Study:
     """The first setting's values are the variants, and the first of those is the baseline."""
     from dcae_core import presets
     from dcae_platform.plan import short_key

@@ -61,6 +61,8 @@ def train(
 
     if method and config:
         raise UsageError("Give --method or --config, not both.")
+    if init in presets.SHIPPED and not config:
+        method = method or init  # Its own run was on simulated ground truth.
     if plugin:
         plugins.load(plugin)
     source: Data | str | None = data

@@ -57,7 +57,7 @@ class Data:
         progress: Progress = SILENT,
         split: str | None = None,
         score_on: ScoreOn = "auto",
-    ) -> "Data":
+    ) -> Data:
         """Index and check `path`, or the built-in streets. Its layout says which split is preferred."""
         return cls.checked(
             index.open_data(path or scenes.built_in("streets", progress), progress=progress),
@@ -73,7 +73,7 @@ class Data:
         progress: Progress = SILENT,
         split: str | None = None,
         score_on: ScoreOn = "auto",
-    ) -> "Data":
+    ) -> Data:
         findings, layout = checks.examine(manifest, progress=progress), manifest.reader.layout
         findings.raise_faults()
         for remark in findings.remarks:
@@ -95,7 +95,7 @@ class Data:
     @classmethod
     def open_rooms(
         cls, path: Location | str | None, progress: Progress = SILENT, score_on: ScoreOn = "auto"
-    ) -> "Data":
+    ) -> Data:
         """NYUv2, or the built-in rooms. Those also do the training for a folder of test frames alone."""
         data = cls.open(path or scenes.built_in("rooms", progress), progress, score_on=score_on)
         if data.manifest.reader.layout.stand_in != "rooms":
@@ -108,7 +108,7 @@ class Data:
         progress.note(f"{data.manifest.root} has no train folder, so the models train on synthetic rooms.")
         return replace(data, stand_in=index.open_data(scenes.built_in("rooms", progress)))
 
-    def for_selection(self, score_on: ScoreOn = "auto", progress: Progress = SILENT) -> "Data":
+    def for_selection(self, score_on: ScoreOn = "auto", progress: Progress = SILENT) -> Data:
         """Scores held-out training frames, and reads no ground truth unless it is told to."""
         frames = Frames(self._train, "train", ["sparse"])
         eligible = frames.rows["truth" if score_on == "truth" else "sparse"].is_valid().to_numpy()
@@ -126,7 +126,7 @@ class Data:
         )
         return data if score_on == "truth" else data._without_labels(None, score_on, progress)
 
-    def _without_labels(self, split: str | None, score_on: ScoreOn, progress: Progress) -> "Data":
+    def _without_labels(self, split: str | None, score_on: ScoreOn, progress: Progress) -> Data:
         """On merged scans where those can be had, since they rank models as ground truth does."""
         data = replace(self, split=split_name("points", split))
         if score_on != "points" and (path := merge(data._scored, data.scored_split, data._among, progress)):
@@ -311,7 +311,7 @@ class Data:
             frames = MergedTruth(frames, self.merged) if self.merged else HeldOutPoints(frames)
         return Thinned(frames, config.evaluation) if config.evaluation.thins else frames
 
-    def stored(self, folder: Location) -> "StoredData":
+    def stored(self, folder: Location) -> StoredData:
         """Write the manifests, so that workers read the very frames that the driver checked."""
         paths = []
         for manifest in filter(None, (self.manifest, self.stand_in)):

@@ -47,7 +47,7 @@ def merge(manifest: Manifest, split: str, among: np.ndarray, progress: Progress)
     path = cache_folder() / "merged" / f"{key}.v{FORMAT_VERSION}.parquet"
     try:
         table = _read(path)
-    except (OSError, pa.ArrowException):
+    except OSError, pa.ArrowException:
         table = _merged(
             Frames(manifest, split, ["sparse", "rgb"], among=among), np.flatnonzero(among), progress
         )

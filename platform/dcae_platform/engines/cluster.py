@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -26,8 +26,6 @@ from dcae_platform.console import say
 from dcae_platform.identity import PACKAGE_FOLDERS
 from dcae_platform.placement import Node, Placement
 from dcae_storage.errors import DataError, first_few
-
-Answer = TypeVar("Answer")
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _TOKEN = secrets.token_hex(32)  # One for the process, since Ray keeps the first that it reads.
@@ -68,7 +66,7 @@ class Cluster:
                 ray.util.remove_placement_group(asked)
         return [node for node in nodes if node.holds(placement.cpus, placement.gpus)]
 
-    def on_each(
+    def on_each[Answer](
         self, nodes: Sequence[Node], function: Callable[..., Answer], *arguments: object
     ) -> list[Answer]:
         """Call it on all the nodes at once. The first error is raised; a node that dies is passed over."""
@@ -97,7 +95,7 @@ class Cluster:
                 continue
         return answers
 
-    def on_a_worker(
+    def on_a_worker[Answer](
         self, placement: Placement, function: Callable[..., Answer], *arguments: object
     ) -> Answer | None:
         """Call it with the resources of one worker. None if it fails, however that happens."""

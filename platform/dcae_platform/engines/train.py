@@ -85,7 +85,7 @@ class _OneHostConfig(TorchConfig):
     folder: str = ""
 
     @property
-    def backend_cls(self) -> type["_OneHostBackend"]:
+    def backend_cls(self) -> type[_OneHostBackend]:
         return _OneHostBackend
 
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
+from dcae_core.evidence import only_known
 from dcae_core.methods.base import Method, predict
 
 _OPSET = 19
@@ -22,13 +23,17 @@ _average = F.avg_pool2d
 
 
 class _Graph(nn.Module):
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: Method, dense: bool) -> None:
         super().__init__()
+        self._masks = method.config.reads_points and not dense
         self.method, self._names = method, list(_example(method, TRACED_SIZE))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(self._names, inputs, strict=True))
-        prediction = predict(self.method, given["sparse_m"], given.get("image"), given.get("intrinsics"))
+        sparse_m = given["sparse_m"]
+        sparse_m = torch.where((sparse_m > 0) & (sparse_m < torch.inf), sparse_m, 0.0)  # NaN fails both.
+        prediction = predict(self.method, sparse_m, given.get("image"), given.get("intrinsics"))
+        prediction = only_known(prediction, sparse_m) if self._masks else prediction
         return (
             (prediction.depth_m,)
             if prediction.confidence is None
@@ -36,7 +41,7 @@ class _Graph(nn.Module):
         )
 
 
-def to_onnx(checkpoint: Checkpoint) -> tuple[bytes, float]:
+def to_onnx(checkpoint: Checkpoint, *, dense: bool = False) -> tuple[bytes, float]:
     """The file, and its largest difference from PyTorch, in metres, at two other sizes than was traced."""
     try:
         import onnx
@@ -45,7 +50,7 @@ def to_onnx(checkpoint: Checkpoint) -> tuple[bytes, float]:
         raise UsageError(
             "Export needs onnx and onnxruntime. In dcae's folder: pip install '.[onnx]'"
         ) from error
-    graph, content = _Graph(checkpoint.method()).eval(), io.BytesIO()
+    graph, content = _Graph(checkpoint.method(), dense).eval(), io.BytesIO()
     example = _example(graph.method, TRACED_SIZE)
     outputs = ["depth_m", "confidence"][: len(graph(*example.values()))]
     # Tracing leaves every size symbolic. torch.export would fix those that reach 1 in a pyramid.
@@ -104,11 +109,12 @@ def _pooled(
 
 
 def _example(method: Method, size: tuple[int, int]) -> dict[str, Tensor]:
-    """A road with an obstacle on it."""
+    """A road with an obstacle on it, under an empty sky."""
     generator, (height, width) = torch.Generator().manual_seed(0), size
     depth_m = torch.linspace(50, 5, height)[:, None].repeat(1, 1, 1, width)
     depth_m[..., height // 3 :, width // 3 : width // 2].clamp_max_(12)
     inputs = {"sparse_m": depth_m * (torch.rand(depth_m.shape, generator=generator) < 0.06)}
+    inputs["sparse_m"][..., : height // 4, :] = 0
     if kind := method.config.inference_image:
         shape = (1, 1 if kind == "grey" else 3, *size)
         inputs["image"] = (4 * depth_m + 40 * torch.rand(shape, generator=generator)).byte()

@@ -54,7 +54,7 @@ class Needs:
     intrinsics: bool = False  # For the model
 
     @classmethod
-    def of(cls, method: "MethodConfig", *, cloud: bool = False) -> "Needs":
+    def of(cls, method: MethodConfig, *, cloud: bool = False) -> Needs:
         return cls(bool(method.inference_image), cloud, intrinsics=method.needs_intrinsics)
 
     @property
@@ -79,7 +79,7 @@ class Named:
     @classmethod
     def checked(
         cls, path: Location, image: str | None, calib: Sequence[str], size: Size | None, stated: Stated
-    ) -> "Named":
+    ) -> Named:
         images, calibrations = (
             location(image, keep_links=True) if image else None,
             tuple(map(location, calib)),

@@ -31,7 +31,11 @@ class _Step:
 
 
 def completed(
-    model: Model, inputs: list[Input], store: Callable[[Input, Frame, Completed], Iterable[str]]
+    model: Model,
+    inputs: list[Input],
+    store: Callable[[Input, Frame, Completed], Iterable[str]],
+    *,
+    dense: bool,
 ) -> list[str]:
     """Read and store on threads, while this one computes. Returns the faults. `store` returns remarks."""
 
@@ -41,7 +45,10 @@ def completed(
     def compute(step: _Step) -> _Step:
         assert step.frame
         return replace(
-            step, completed=model.predict(step.frame.sparse_m, step.frame.image, step.frame.intrinsics)
+            step,
+            completed=model.predict(
+                step.frame.sparse_m, step.frame.image, step.frame.intrinsics, dense=dense
+            ),
         )
 
     def write(step: _Step) -> _Step:
@@ -88,6 +95,7 @@ def predict_files(
     previews: bool,
     clouds: bool,
     confidences: bool = False,
+    dense: bool = False,
 ) -> list[str]:
     """Write OUT/NAME.png for each input, and return the faults."""
     if confidences and not model.gives_confidence():
@@ -115,13 +123,13 @@ def predict_files(
             atomic.write(out / predictions.PREVIEW.format(given.name), preview(frame.sparse_m, depth_m))
         if clouds:
             atomic.write(out / predictions.POINTS.format(given.name), point_cloud(frame, depth_m))
-        if (holes := np.mean(depth_m[frame.sparse_m.any(axis=1).argmax() :] <= 0)) > _MANY_HOLES:
+        if dense and (holes := np.mean(depth_m[frame.sparse_m.any(axis=1).argmax() :] <= 0)) > _MANY_HOLES:
             remarks.append(
                 f"{holes:.0%} of the prediction is holes, where this method had too few points near."
             )
         return remarks
 
-    return completed(model, inputs, store)
+    return completed(model, inputs, store, dense=dense)
 
 
 def _loss(frame: Frame, depth_m: np.ndarray) -> str | None:

@@ -43,7 +43,7 @@ def write_submission(model: Model, manifest: Manifest, out: Location) -> float:
                     archive.writestr(f"{PurePosixPath(given.name).name}.png", content)
                 return []
 
-            if faults := completed(model, inputs, store):
+            if faults := completed(model, inputs, store, dense=True):
                 raise DataError(f"The benchmark needs every frame. {first_few(faults)}")
         return check_submission(scratch)
 

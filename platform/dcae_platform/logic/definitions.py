@@ -23,7 +23,7 @@ class Definition:
 
     name: str
     node: ast.stmt
-    members: tuple["Definition", ...] = ()
+    members: tuple[Definition, ...] = ()
 
     @functools.cached_property
     def digest(self) -> str:

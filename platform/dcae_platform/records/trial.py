@@ -85,7 +85,7 @@ class TrialResult(Record):
 Outcome = TrialResult | TrialProgress
 
 
-def read_checkpoint(path: Location) -> "Checkpoint":
+def read_checkpoint(path: Location) -> Checkpoint:
     from dcae_core.checkpoint import Checkpoint  # Reading results must not import PyTorch.
 
     with local_copy(path) as file:
@@ -102,7 +102,7 @@ class TrialFolder:
     path: Location
 
     @classmethod
-    def of(cls, out: Location, trial_id: str) -> "TrialFolder":
+    def of(cls, out: Location, trial_id: str) -> TrialFolder:
         return cls(out / "trials" / trial_id)
 
     @property
@@ -150,7 +150,7 @@ class TrialFolder:
             return result.provenance.data
         try:
             return DataLabel.model_validate(read_checkpoint(self.model).notes["data"])
-        except (FileNotFoundError, UsageError):
+        except FileNotFoundError, UsageError:
             return None
 
     def has_model(self, result: TrialResult) -> bool:

@@ -47,11 +47,11 @@ def picture_files(trial: TrialFolder, index: int) -> dict[str, Location]:
 class Painter:
     """Draws the frames that a config is scored on, with the camera's image even if it reads none."""
 
-    def __init__(self, data: "Data", config: "RunConfig") -> None:
+    def __init__(self, data: Data, config: RunConfig) -> None:
         self._frames: FrameSource = data.validation(config, build_cache=False, image="rgb")
         self._given: dict[int, tuple[dict[str, bytes], np.ndarray]] = {}
 
-    def draw(self, trial: TrialFolder, index: int, prediction: "Prediction", *, indoor: bool) -> None:
+    def draw(self, trial: TrialFolder, index: int, prediction: Prediction, *, indoor: bool) -> None:
         depth_range_m, error_range_m = ranges_m(indoor=indoor)
         if index not in self._given:
             self._given[index] = self._draw_given(index, depth_range_m)
@@ -75,7 +75,7 @@ class Painter:
         return pictures, truth_m
 
 
-def _own_maps(prediction: "Prediction") -> dict[str, bytes]:
+def _own_maps(prediction: Prediction) -> dict[str, bytes]:
     confidence = {} if prediction.confidence is None else {"confidence": prediction.confidence}
     pictures = {}
     for name, maps in {**confidence, **prediction.maps}.items():

@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from dcae_platform.design import Design
 
-Key = TypeVar("Key", bound=Hashable)
 # The errors of a variant and of its base on each seed; None where the trial diverged or failed.
 Pairs = Sequence[tuple[float | None, float | None]]
 
@@ -59,7 +57,7 @@ def over_scenes(values: np.ndarray, scenes: Sequence[str]) -> Estimate | None:
     return Estimate(float(by_frame.mean()), float(stdtrit(freedom, 1 - ALPHA / 2) * np.sqrt(variance)))
 
 
-def compare(
+def compare[Key: Hashable](
     family: Mapping[Key, Pairs],
     same: Collection[Key] = (),
     design: Design = Design(),  # noqa: B008 (it is frozen)
@@ -95,7 +93,7 @@ def compare(
     return {key: judged(key, pairs) for key, pairs in family.items()}
 
 
-def holm(p_values: Mapping[Key, float]) -> dict[Key, float]:
+def holm[Key: Hashable](p_values: Mapping[Key, float]) -> dict[Key, float]:
     """The smallest of m is multiplied by m, the next by m - 1, and so on, and none falls below the last."""
     adjusted, highest = {}, 0.0
     for rank, key in enumerate(sorted(p_values, key=p_values.__getitem__)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from dcae_core.metrics import Scores
 from dcae_platform.plan import Cell, Objective, Plan, row_key
-from dcae_platform.report.statistics import Comparison, Estimate, Key, Pairs, compare, estimate, over_scenes
+from dcae_platform.report.statistics import Comparison, Estimate, Pairs, compare, estimate, over_scenes
 from dcae_platform.results.table import WITHOUT_FILES, StudyResults
 
 IP_BASIC, UNTRAINED = "IP-Basic", "untrained"
@@ -27,8 +27,8 @@ class Summary:
     parameters: int | None
     latency_ms: float | None  # The median over the seeds
     comparison: Comparison | None = None  # Of the objective, against the baseline variant at the same levels
-    base: "Summary | None" = None  # That variant's row
-    against: dict[str, "Versus"] = field(default_factory=dict)  # IP-Basic, and itself untrained
+    base: Summary | None = None  # That variant's row
+    against: dict[str, Versus] = field(default_factory=dict)  # IP-Basic, and itself untrained
 
     @property
     def first(self) -> Cell:
@@ -186,7 +186,10 @@ def factor_effects(summaries: list[Summary], plan: Plan) -> list[Effect]:
             ours, theirs = ({_apart_from(factor, row): row for row in rows[each]} for each in (level, first))
             if both := [key for key in ours if key in theirs]:
                 family[factor, level, first, grid] = ([ours[k] for k in both], [theirs[k] for k in both])
-    return [Effect(*key[:3], comparison) for key, comparison in _compared(family, plan).items()]
+    return [
+        Effect(factor, level, first, found)
+        for (factor, level, first, _), found in _compared(family, plan).items()
+    ]
 
 
 def _apart_from(factor: str, row: Summary) -> str:
@@ -204,7 +207,7 @@ def _paired(ours: list[Summary], theirs: list[Summary], goal: Objective) -> Pair
     return [(loss(ours, seed), loss(theirs, seed)) for seed in sorted(seeds)]
 
 
-def _compared(family: dict[Key, Sides], plan: Plan) -> dict[Key, Comparison]:
+def _compared[Key](family: dict[Key, Sides], plan: Plan) -> dict[Key, Comparison]:
     """The tests take losses. The changes are given back with the objective's own sign."""
     goal, errors = plan.objective, {key: _paired(*sides, Objective()) for key, sides in family.items()}
     # Errors that agree to the last bit on every seed come from one model.

@@ -39,7 +39,7 @@ class TextTable:
     best: frozenset[tuple[int, int]] = frozenset()  # The section and the row of each best one
 
     @classmethod
-    def of(cls, caption: str, sections: dict[str, list[Row]], note: str) -> "TextTable":
+    def of(cls, caption: str, sections: dict[str, list[Row]], note: str) -> TextTable:
         """In the order of the fullest row, and without the columns that are empty throughout."""
         rows = sorted((row for rows in sections.values() for row in rows), key=len, reverse=True)
         filled = {heading for row in rows for heading, text in row.items() if text}

@@ -86,7 +86,7 @@ class StudyResults:
                 pq.write_table(described, scratch, write_page_checksum=True)
 
     @classmethod
-    def read(cls, folder: Location) -> "StudyResults":
+    def read(cls, folder: Location) -> StudyResults:
         try:
             tables = [read_table(folder / name) for name in (RESULTS_FILE, REFERENCES_FILE)]
             plan = Plan.parse((tables[0].schema.metadata or {})[b"dcae"], folder / RESULTS_FILE)
@@ -101,13 +101,13 @@ class StudyResults:
         return cls(folder.parent, plan.model_copy(update={"name": folder.name}), by_trial, run_ids)
 
     @classmethod
-    def read_if_whole(cls, folder: Location) -> "StudyResults | None":
+    def read_if_whole(cls, folder: Location) -> StudyResults | None:
         try:
             return cls.read(folder)
         except Damaged:
             return None
 
-    def with_files_checked(self) -> "StudyResults":
+    def with_files_checked(self) -> StudyResults:
         cells = self.plan.trials
         gone = threaded(lambda cell: files_are_gone(self.out, cell, self.by_trial[cell.trial_id]), cells)
         ids = (cell.trial_id for cell, is_gone in zip(cells, gone, strict=True) if is_gone)

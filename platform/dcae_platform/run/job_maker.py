@@ -37,7 +37,7 @@ class JobMaker:
     @classmethod
     def for_runs(
         cls, study: Prepared, configs: Collection[RunConfig], *, cache: bool, other_nodes: bool = False
-    ) -> "JobMaker":
+    ) -> JobMaker:
         """Write under --out what workers need in order to find the frames."""
         data, folder = study.data, study.out / "manifests"
         if other_nodes:

@@ -23,7 +23,7 @@ class AutoPrecision:
     path: Location
 
     @classmethod
-    def of(cls, out: Location, key: str, request: Request, *, ask_cluster: bool) -> "AutoPrecision":
+    def of(cls, out: Location, key: str, request: Request, *, ask_cluster: bool) -> AutoPrecision:
         """As when the study of this key began. For a new one, bf16 if every node has it natively."""
         path = out / "manifests" / "precision" / f"{key}.json"
         if earlier := _Choice.read_if_whole(path):

@@ -39,10 +39,10 @@ class Prepared:
     store: TrialStore
     precision: AutoPrecision
     request: Request
-    stages: Sequence["Prepared"] = ()  # The studies that train the models which this one starts from
+    stages: Sequence[Prepared] = ()  # The studies that train the models which this one starts from
     outside: Sequence[OutsideRow] = ()  # The rows that the driver scores itself
     asked: Collection[RowKey] = ()  # The rows that may get more seeds
-    with_seeds: Callable[[Mapping[RowKey, int]], "Prepared"] | None = None  # The same study, grown
+    with_seeds: Callable[[Mapping[RowKey, int]], Prepared] | None = None  # The same study, grown
 
     @property
     def out(self) -> Location:

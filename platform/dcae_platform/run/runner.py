@@ -98,7 +98,7 @@ def run_study(
         return _run(study, scheduler, _Launcher(stack, cache), on_train)
 
 
-def _run(study: Prepared, scheduler: Scheduler | None, launcher: "_Launcher", on_train: bool) -> StudyResults:
+def _run(study: Prepared, scheduler: Scheduler | None, launcher: _Launcher, on_train: bool) -> StudyResults:
     with _locked(study) as lease:
         monitor, status, files = Monitor(study, lease), "KILLED", list[Location]()
         written_at, told = time.monotonic(), False
@@ -165,7 +165,7 @@ def _locked(study: Prepared) -> Iterator[locks.Lease]:
         raise UsageError(f"Another process is running the study in {folder}. Wait for it to end.") from error
     except locks.Lost as error:
         raise UsageError(f"{error} This one could not renew its lock in time, and has stopped.") from error
-    except (KeyboardInterrupt, SystemExit):  # Ray Train turns Ctrl-C into the second.
+    except KeyboardInterrupt, SystemExit:  # Ray Train turns Ctrl-C into the second.
         raise UsageError("Stopped. The same command resumes the study.") from None
 
 
@@ -189,7 +189,7 @@ class _Launcher:
         self._stack, self._cache = stack, cache
 
     @cached_property
-    def _cluster(self) -> "Cluster":
+    def _cluster(self) -> Cluster:
         from dcae_platform.engines.cluster import connected
 
         cluster = self._stack.enter_context(connected())

@@ -36,7 +36,7 @@ class Options:
 class Trial:
     id: str
     config: RunConfig
-    model: "Trial | None" = None  # The trial whose model it scores, if it trains none itself
+    model: Trial | None = None  # The trial whose model it scores, if it trains none itself
     old_code: bool = False  # Whether its model is from other code, which the user has accepted
 
 

@@ -74,7 +74,7 @@ class Driver:
     def left(self) -> int:
         return self._to_draw + len(self._ready)
 
-    def using(self, make_job: MakeJob) -> "Driver":
+    def using(self, make_job: MakeJob) -> Driver:
         self._make_job = make_job
         return self
 

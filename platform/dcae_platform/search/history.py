@@ -35,7 +35,7 @@ def _url(file: Path) -> str:
 
 
 @contextmanager
-def opened(search: Search, plan: Plan, out: Location) -> Iterator["History"]:
+def opened(search: Search, plan: Plan, out: Location) -> Iterator[History]:
     """Of a file in a bucket, it works on a copy, which `History.save` sends back."""
     kept = out / plan.name / FILE_NAME
     try:

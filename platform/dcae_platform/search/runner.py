@@ -199,7 +199,7 @@ def scheduled(
 
 
 class _SearchSchedule:
-    def __init__(self, prepared: PreparedSearch, driver: "Driver", best: dict[str, dict[str, Any]]) -> None:
+    def __init__(self, prepared: PreparedSearch, driver: Driver, best: dict[str, dict[str, Any]]) -> None:
         self._search, self._driver, self._best = prepared.search, driver, best
         self.total = self.models = driver.total
         self.done = driver.total - driver.left

@@ -47,7 +47,7 @@ class Search(Study):
 
     space: Space
 
-    def configured(self, budget: str, changes: Mapping[str, Any]) -> "Search":
+    def configured(self, budget: str, changes: Mapping[str, Any]) -> Search:
         """With a named budget and changes to the base. Setting a parameter takes it out of the search."""
         return replace(
             self,
@@ -70,7 +70,7 @@ class Search(Study):
         }
         return self.base.changed({**changes, **judged})
 
-    def draw(self, trial: "BaseTrial") -> dict[str, Any]:
+    def draw(self, trial: BaseTrial) -> dict[str, Any]:
         """The changes to the base that a trial's parameters stand for."""
         return _draw(self.space, trial)
 
@@ -81,7 +81,7 @@ class Search(Study):
         try:
             with warnings.catch_warnings(action="error"):  # Optuna only warns of a value out of its range.
                 return self.trial_config(self.draw(FixedTrial(dict(parameters))))
-        except (ValueError, UserWarning):
+        except ValueError, UserWarning:
             return None
 
     def default_parameters(self) -> dict[str, Any] | None:
@@ -144,7 +144,7 @@ def _without(space: Space, fixed: Mapping[str, Any]) -> Space:
     return kept
 
 
-def _draw(space: Space, trial: "BaseTrial") -> dict[str, Any]:
+def _draw(space: Space, trial: BaseTrial) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for key, part in space.items():
         match part:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Runs:
-    client: "MlflowClient"
+    client: MlflowClient
     ids: list[str]
     folders: list[Location]  # Of their artifacts, where those are the results folder's own
 

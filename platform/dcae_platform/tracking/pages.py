@@ -27,7 +27,7 @@ def run_pages(out: Location) -> dict[str, str]:
     }
 
 
-def _save_view(client: "MlflowClient", experiment_id: str) -> bool:
+def _save_view(client: MlflowClient, experiment_id: str) -> bool:
     """Of the latest command's trials, since earlier ones may have had other data or budgets."""
     from mlflow import MlflowException
 

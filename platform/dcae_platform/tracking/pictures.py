@@ -16,7 +16,7 @@ _SHEET_FILE = "pictures.jpg"
 _SIDE, _CAPTION_HEIGHT = 608, 20
 
 
-def log_sheet(client: "MlflowClient", run_id: str, files: Mapping[str, Location], title: str) -> None:
+def log_sheet(client: MlflowClient, run_id: str, files: Mapping[str, Location], title: str) -> None:
     """That page lists no file that is in a folder, and hides its list once a file is open."""
     if "prediction" not in files:
         return

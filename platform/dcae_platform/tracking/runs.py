@@ -135,13 +135,13 @@ class Tracker:
                         self.run_ids[cell.trial_id], name, cast(float, value), step=cell.steps
                     )
 
-    def _create_parent(self) -> "Run":
+    def _create_parent(self) -> Run:
         plan = self._plan
         tags = self._tags | {"study_key": plan.key, "budget": plan.budget}
         name = f"{plan.name} ({plan.data.name}, {plan.budget.partition(':')[0]})"
         return self._client.create_run(self._experiment, tags=tags, run_name=name)
 
-    def _search(self, condition: str) -> list["Run"]:
+    def _search(self, condition: str) -> list[Run]:
         return store.search(self._client, self._experiment, condition)
 
     def _describe(self, run_id: str, settings: Mapping[str, Any]) -> None:

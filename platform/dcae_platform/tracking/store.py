@@ -56,7 +56,7 @@ def configure() -> None:
     os.environ.update(_ENVIRONMENT | dict(os.environ))
 
 
-def connect(out: Location) -> "MlflowClient":
+def connect(out: Location) -> MlflowClient:
     configure()
     from mlflow import MlflowClient
 
@@ -85,7 +85,7 @@ def require(out: Location, flag: str) -> None:
         raise UsageError(f"There is no mlflow.db for {out}. Give the study's results folder as {flag}.{here}")
 
 
-def open_experiment(client: "MlflowClient", name: str, out: Location) -> str:
+def open_experiment(client: MlflowClient, name: str, out: Location) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         served = _is_server(tracking_uri(out))  # Then the server says where its artifacts go.
@@ -95,7 +95,7 @@ def open_experiment(client: "MlflowClient", name: str, out: Location) -> str:
     return experiment.experiment_id
 
 
-def search(client: "MlflowClient", experiment_id: str, condition: str) -> list["Run"]:
+def search(client: MlflowClient, experiment_id: str, condition: str) -> list[Run]:
     page = client.search_runs([experiment_id], condition)
     runs = list(page)
     while page.token:

@@ -105,7 +105,11 @@ def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
     train, budget = data.training(config, build_cache=False), config.budget
     height, width = train.size(0)
     full = (budget.batch_size, min(budget.crop_height, height), min(budget.crop_width, width))
-    tried = full if device.type == "cuda" else tuple(map(min, full, (_CPU_BATCH, _CPU_HEIGHT, _CPU_WIDTH)))
+    tried = (
+        full
+        if device.type == "cuda"
+        else tuple(map(min, full, (_CPU_BATCH, _CPU_HEIGHT, _CPU_WIDTH), strict=True))
+    )
     sizes = dict(zip(("budget.batch_size", "budget.crop_height", "budget.crop_width"), tried, strict=True))
     trainer = Trainer(config.changed(sizes), train, train, Workers(device))
     batch, times_s = next(iter(trainer.batches(1))).to(device), []

@@ -20,7 +20,7 @@ class OwnMetric:
     plugin: plugins.Plugin
 
     @classmethod
-    def of(cls, function: Function) -> "OwnMetric":
+    def of(cls, function: Function) -> OwnMetric:
         if not (
             inspect.isfunction(function)
             and function.__qualname__.isidentifier()

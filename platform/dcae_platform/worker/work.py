@@ -156,5 +156,5 @@ def _to_resume(job: Job) -> Checkpoint | None:
     """Without a whole checkpoint the trial starts over, which gives the same result."""
     try:
         return read_checkpoint(job.folder.resume)
-    except (FileNotFoundError, UsageError):
+    except FileNotFoundError, UsageError:
         return None

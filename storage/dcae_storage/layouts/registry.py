@@ -1,16 +1,12 @@
 """The layouts by name."""
 
-from typing import TypeVar
-
 from dcae_storage.errors import DataError
 from dcae_storage.layouts.base import Layout
 
 LAYOUTS: dict[str, type[Layout]] = {}
 
-Registered = TypeVar("Registered", bound=type[Layout])
 
-
-def register(layout: Registered) -> Registered:
+def register[Registered: type[Layout]](layout: Registered) -> Registered:
     """Decorate a layout, so that every command can read its data."""
     name = vars(layout).get("name")
     if not isinstance(name, str) or not name:

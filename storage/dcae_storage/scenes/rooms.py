@@ -26,7 +26,7 @@ def write_rooms(root: Path, train: int = 48, test: int = 4, progress: Progress =
         camera = Camera(240, 320, 259.4, 162.8, 126.9, (turn @ tilt).astype(np.float32))
         image, depth_m = (
             pixels.repeat(2, 0).repeat(2, 1)
-            for pixels in photograph(_room(rng), camera, np.zeros(3, np.float32))
+            for pixels in photograph(build_room(rng), camera, np.zeros(3, np.float32))
         )
         folder = root / ("train" if number < train else "test") / "rooms"
         folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ def write_rooms(root: Path, train: int = 48, test: int = 4, progress: Progress =
         pass
 
 
-def _room(rng: np.random.Generator) -> list[Solid]:
+def build_room(rng: np.random.Generator) -> list[Solid]:
     solids = []
 
     def add(x: float, z: float, size: Triple, lift: float = 0, surface: Surface = "paint") -> None:
@@ -51,9 +51,9 @@ def _room(rng: np.random.Generator) -> list[Solid]:
     add(0, far, (20, _HEIGHT_M, 0.1))
     for wall in (left, right):
         add(wall, 0, (0.1, _HEIGHT_M, 20))
-        for z in rng.uniform(1.5, far, 2):  # Cupboards and shelves
+        for z in rng.uniform(1.5, far, 2).tolist():  # Cupboards and shelves
             add(wall, z, (rng.uniform(0.6, 1.2), rng.uniform(0.5, 2), rng.uniform(0.6, 1.4)))
-    for x in rng.uniform(left, right, 2):  # Pictures
+    for x in rng.uniform(left, right, 2).tolist():  # Pictures
         add(x, far - 0.07, (rng.uniform(0.4, 1.2), rng.uniform(0.4, 0.9), 0.04), lift=1.3)
     x, z = rng.uniform(left + 1, right - 1), rng.uniform(2, far - 0.6)
     add(x, z, (1.4, 0.05, 0.8), lift=0.72)  # A table

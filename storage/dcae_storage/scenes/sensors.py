@@ -31,7 +31,7 @@ class Camera:
     rotation: np.ndarray | None = None  # From its axes to the world's; None looks straight ahead.
 
     @classmethod
-    def like_kitti(cls, shrink: int) -> "Camera":
+    def like_kitti(cls, shrink: int) -> Camera:
         return cls(352 // shrink, 1216 // shrink, 720 / shrink, 600.25 / shrink, 150.25 / shrink)
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
