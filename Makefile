@@ -2,7 +2,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install oldest demo test lint
 
 install: .venv/.installed
 
@@ -10,6 +10,12 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,onnx]'
 	touch $@
+
+# The oldest Ray and PyTorch that dcae supports, for one test
+oldest: .venv/oldest
+
+.venv/oldest: | install
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'ray==2.59.*' 'torch==2.13.*'
 
 demo: install
 	$(BIN)/python sweeps/guidance_position.py --budget demo --out results

@@ -20,6 +20,10 @@ class _Tensors:
     def clone(self) -> Self:
         return self._map(Tensor.clone)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(value.nbytes for value in vars(self).values() if value is not None)
+
     def copy_(self, other: Self) -> None:
         for name, value in vars(self).items():
             if value is not None:

@@ -1,7 +1,11 @@
 """Getting the most from the device at hand."""
 
 import ctypes
+import functools
+import os
 import platform
+import subprocess
+import sys
 from contextlib import AbstractContextManager
 from typing import Literal
 
@@ -15,10 +19,35 @@ Precision = Literal["auto", "fp32", "bf16"]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def device(*, gpu: bool) -> torch.device:
-    if gpu and not torch.cuda.is_available():
-        raise UsageError("This PyTorch cannot use the GPU. Install a CUDA build of it, or pass --gpus 0.")
+def device(*, gpu: bool | None) -> torch.device:
+    """None takes the GPU if there is one that works."""
+    if gpu is None:
+        gpu = torch.cuda.is_available() and not gpu_fault()
+    elif gpu and (fault := gpu_fault()):
+        raise UsageError(f"{fault} Install a build of PyTorch that suits it, or pass --gpus 0.")
     return torch.device("cuda" if gpu else "cpu")
+
+
+def gpu_fault(index: int | None = None) -> str:
+    """Why no kernel runs on that card; empty if one does. PyTorch also counts cards that it has none for."""
+    try:
+        torch.ones(1, device="cuda" if index is None else index).add_(1).item()
+    except (AssertionError, RuntimeError) as error:  # The first is that of a build without CUDA.
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot use the GPU of {platform.node()}: {reason}."
+    return ""
+
+
+@functools.cache
+def gpu_faults() -> list[str]:
+    """Of each card that PyTorch counts. Another process tries them, so that this one holds none."""
+    if not (count := torch.cuda.device_count()):
+        return []
+    program = f"from {__name__} import gpu_fault; print(*map(gpu_fault, range({count})), sep='\\n')"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment)
+    crashed = f"PyTorch {torch.__version__} crashes on the GPU of {platform.node()}."
+    return [crashed] * count if done.returncode else done.stdout.splitlines()[-count:]
 
 
 def to_device[Module: torch.nn.Module](module: Module, device: torch.device) -> Module:

@@ -1,14 +1,14 @@
 """ImageNet weights for an encoder, from a file or from Hugging Face by name."""
 
 import functools
-import pickle
 from pathlib import Path
+from typing import Any, cast
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from dcae_core import pickles
 from dcae_core.errors import UsageError
 
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
@@ -37,14 +37,9 @@ def read(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-    ) as error:
+        weights = dict(cast(Any, pickles.read(path)))
+        if not all(isinstance(value, Tensor) for value in weights.values()):
+            raise TypeError
+        return weights
+    except (SafetensorError, *pickles.FAULTS) as error:
         raise UsageError(f"{path} is not a file of plain weights. Give a ResNet's state dict.") from error

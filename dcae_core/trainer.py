@@ -1,6 +1,9 @@
 """The one training loop, for every method, with one worker or several."""
 
 import math
+import shutil
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -25,6 +28,7 @@ from dcae_core.replay import CudaGraphStep
 from dcae_core.workers import Workers
 
 _MOST_BYTES_A_PIXEL = 32 << 10  # Twice what the largest built-in network takes
+_SHARED_MEMORY, _BATCHES_A_LOADER = Path("/dev/shm"), 4  # Two wait, and other trials need room too.
 _HEADROOM = 1.3  # For cuDNN's workspace, and the gaps that the allocator leaves
 
 
@@ -132,11 +136,16 @@ class Trainer:
         self.curve = [CurvePoint(**point) for point in checkpoint.notes["curve"]]
 
     def batches(self, until: int) -> DataLoader[Batch]:
+        slots = self.workers.share(self.config.budget.batch_size)
+        batches = TrainingBatches(self._train, self.config, slots)
+        loaders = _fitting(self._loaders, batches)
         return DataLoader(
-            TrainingBatches(self._train, self.config, self.workers.share(self.config.budget.batch_size)),
+            batches,
             batch_size=None,
             sampler=range(self.step, until),
-            num_workers=self._loaders,
+            num_workers=loaders,
+            # A forked loader starts at once, and has the user's own layout. A spawned one imports anew.
+            multiprocessing_context="fork" if loaders and sys.platform == "linux" else None,
             pin_memory=self.workers.device.type == "cuda",
         )
 
@@ -202,6 +211,18 @@ class Trainer:
         with torch.no_grad():
             diagnostics = self.method.diagnostics(self._objective.as_method_reads(batch))
         self.curve += [CurvePoint(self.step, *named) for named in diagnostics.items()]
+
+
+def _fitting(loaders: int, batches: TrainingBatches) -> int:
+    """Loaders hand their batches over in shared memory, of which Docker gives 64 MB unless it is told to."""
+    if not (loaders and _SHARED_MEMORY.is_dir()):
+        return loaders
+    room = shutil.disk_usage(_SHARED_MEMORY).free // (_BATCHES_A_LOADER * batches[0].nbytes)
+    if room < loaders:
+        warnings.warn(
+            f"{_SHARED_MEMORY} has room for {room} of {loaders} loaders. Make it larger.", stacklevel=1
+        )
+    return min(loaders, room)
 
 
 def step_bytes(config: RunConfig, train: FrameSource, workers: Workers, saving: memory.Saving) -> int:

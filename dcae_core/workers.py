@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.utils.checkpoint import checkpoint
 
+from dcae_core.errors import UsageError
+
 
 @dataclass(frozen=True)
 class Workers:
@@ -27,6 +29,17 @@ class Workers:
         items: list[Any] = [None] * self.count
         distributed.all_gather_object(items, item)
         return items
+
+    def connect(self) -> None:
+        """NCCL sets itself up in the first collective, and its faults there are not cured by trying again."""
+        try:
+            self.gather(None)
+        except distributed.DistBackendError as error:
+            reason = " ".join(str(error).split()[-40:])
+            raise UsageError(
+                "NCCL cannot connect the workers. Check NCCL_SOCKET_IFNAME and the size of /dev/shm, and set "
+                f"NCCL_DEBUG=INFO on the nodes for more. It said: {reason}"
+            ) from error
 
     def synchronised(self, module: nn.Module) -> nn.Module:
         """The module, with its gradients and its batch norms taken over all the workers."""

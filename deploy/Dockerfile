@@ -1,6 +1,7 @@
 # One image for every node. UNTESTED: it has never been built.
 #
 #     docker build -f deploy/Dockerfile -t dcae .
+#     docker run --gpus all --shm-size 2g dcae dcae sweep guidance_position
 FROM python:3.14-slim
 
 # KubeRay's health probes call wget.

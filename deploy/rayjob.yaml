@@ -1,6 +1,6 @@
-# A study on KubeRay, with GPU nodes that come and go. UNTESTED: it has never been applied.
+# A study on KubeRay 1.6 or later, with GPU nodes that come and go. UNTESTED: it has never been applied.
 #
-# Put in your image and bucket. The secret holds the AWS variables, RAY_AUTH_TOKEN and MLFLOW_TRACKING_URI:
+# Put in your image and bucket. The secret holds the AWS variables and MLFLOW_TRACKING_URI:
 #
 #     kubectl create secret generic dcae --from-env-file=dcae.env
 #     kubectl apply -f deploy/rayjob.yaml
@@ -14,26 +14,19 @@ spec:
     --wait --cpus 8 --gpus 1 --parallel 8
   backoffLimit: 5 # The same command again goes on from the checkpoints.
   shutdownAfterJobFinishes: true
-  submitterPodTemplate:
-    spec:
-      restartPolicy: Never
-      containers:
-        - name: submitter
-          image: &image dcae
-          envFrom: &secret [{ secretRef: { name: dcae } }]
   rayClusterSpec:
     rayVersion: "2.61.0"
+    # KubeRay makes the token, and gives it to its own containers too. Those do not get envFrom.
+    authOptions: { mode: token }
     enableInTreeAutoscaling: true
-    autoscalerOptions:
-      envFrom: *secret
     headGroupSpec:
       rayStartParams: { num-cpus: "0" } # It only drives, so keep it off pre-emptible nodes.
       template:
         spec:
           containers:
             - name: head
-              image: *image
-              envFrom: *secret
+              image: &image dcae
+              envFrom: &secret [{ secretRef: { name: dcae } }]
               resources:
                 limits: { cpu: 4, memory: 16Gi }
     workerGroupSpecs:
@@ -49,7 +42,10 @@ spec:
                 image: *image
                 envFrom: *secret
                 env: [{ name: DCAE_CACHE, value: /cache }]
-                volumeMounts: [{ name: cache, mountPath: /cache }]
+                volumeMounts: [{ name: cache, mountPath: /cache }, { name: shm, mountPath: /dev/shm }]
                 resources:
                   limits: { cpu: 8, memory: 48Gi, nvidia.com/gpu: 1 }
-            volumes: [{ name: cache, emptyDir: { sizeLimit: 200Gi } }]
+            volumes:
+              - { name: cache, emptyDir: { sizeLimit: 200Gi } }
+              # For Ray's object store, the loaders' batches and NCCL
+              - { name: shm, emptyDir: { medium: Memory, sizeLimit: 20Gi } }

@@ -16,12 +16,19 @@ mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 port=$((6379 + SLURM_JOB_ID % 1000))
 start() {
   srun --overlap --nodes=1 --ntasks=1 --nodelist="$1" \
-    ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="$SLURM_GPUS_ON_NODE" "${@:2}" &
+    ray start --block --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "${@:2}" &
 }
 
 start "${nodes[0]}" --head --port="$port" --include-dashboard=false
+head=$!
 export RAY_ADDRESS=${nodes[0]}:$port
-until ray status >/dev/null 2>&1; do sleep 2; done
+until timeout 20 ray status >/dev/null 2>&1; do
+  if ! kill -0 "$head" 2>/dev/null || ((SECONDS > 300)); then
+    echo "Ray's head did not start on ${nodes[0]}. Its messages are above." >&2
+    exit 1
+  fi
+  sleep 2
+done
 for node in "${nodes[@]:1}"; do start "$node" --address="$RAY_ADDRESS"; done
 
 # Trials start on the first node, and spread as the others join. Slurm ends Ray with this script.

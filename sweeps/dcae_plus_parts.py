@@ -2,7 +2,7 @@
 
     python sweeps/dcae_plus_parts.py --data KITTI --budget quick
 
-24 trials, or 25 minutes of one CPU core that has bf16.
+18 trials, or 15 minutes of one CPU core.
 """
 
 from dcae_core import presets
@@ -15,11 +15,9 @@ study = Ablation(
     variants={
         "whole": {},
         "no merged sweeps": {"data.sweeps": 0, "data.hidden_share": 0.2},
-        "no agreement test": {"data.drop_disagreeing": False},
         "no occlusion test": {"data.drop_see_through": False},
-        "no headroom": {"data.headroom": 0},
-        "no directed fills": {"method.directed_fills": False},
-        "no context": {"method.context": False},
+        "no context": {"method.levels": 1},
+        "no slopes": {"method.slopes": False},
         "no correction": {"method.correction": False},
     },
 )

@@ -2,7 +2,7 @@
 
     python sweeps/guidance_controls.py --data KITTI --budget quick
 
-36 trials, or 65 minutes of one CPU core. If another frame's image or a constant one does as well as the
+18 trials, or 40 minutes of one CPU core. If another frame's image or a constant one does as well as the
 frame's own, guidance is only a regulariser. The last two controls use no image.
 """
 

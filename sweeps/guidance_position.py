@@ -2,8 +2,7 @@
 
     python sweeps/guidance_position.py --data KITTI --budget quick
 
-30 trials, or 55 minutes of one CPU core. The input stem is crossed with the position because it decides how
-much there is for guidance to mend.
+15 trials, or 30 minutes of one CPU core, and up to four times that while comparisons stay open.
 """
 
 from dcae_core import presets

@@ -2,7 +2,7 @@
 
     python sweeps/guidance_weight.py --data KITTI --budget quick
 
-36 trials, or 65 minutes of one CPU core.
+18 trials, or 40 minutes of one CPU core.
 """
 
 from dcae_core import presets

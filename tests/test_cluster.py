@@ -142,7 +142,7 @@ def test_a_job_waits_for_gpus_and_trials_then_share_them(cluster, streets, tmp_p
         message = driver.stderr.read()
     try:
         # The cards are logical, and a real trial would rather be refused than run on their CPU.
-        assert torch.backends.cuda.is_built() or "Its PyTorch cannot use a GPU" in message
+        assert torch.cuda.is_available() or "cannot use the GPU" in message
         done = run(sys.executable, "-c", SHARING, tmp_path / "shared", env=cluster.environment)
         assert sorted(json.loads(done.stdout)) == [["complete", card] for card in "0011"]
         assert cluster.held() == []

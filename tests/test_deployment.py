@@ -18,15 +18,17 @@ def test_the_wheel_carries_sweeps_and_templates(streets, tmp_path):
             "dcae_platform",
             "dcae_storage",
         }
-        assert {f"dcae_platform/sweeps/{NAME}.py", "dcae_platform/report/templates/report.html"} <= set(
-            wheel.namelist()
-        )
+        assert {
+            f"dcae_platform/sweeps/{NAME}.py",
+            "dcae_platform/report/templates/report.html",
+            "dcae_core/dcae-plus.safetensors",
+        } <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     program = "import dcae_platform.cli as cli; print(cli.__file__); cli.main()"
     done = run(
         sys.executable, "-c", program, "sweep", NAME, "--data", streets, "--dry-run", cwd=tmp_path / "site"
     )
-    assert str(tmp_path / "site") in done.stdout and "30 trials" in done.stdout
+    assert str(tmp_path / "site") in done.stdout and "15 trials" in done.stdout
 
 
 def test_ci_fails_a_test_that_skips_without_leave(tmp_path):

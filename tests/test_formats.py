@@ -89,7 +89,7 @@ def test_a_version_1_folder_opens_whole_after_a_move(handed):
 
 
 def test_version_1_trials_can_be_accepted_and_run_again(handed):
-    rows, same = rows_of(handed, "own"), {"precision": "bf16"}
+    rows, same = rows_of(handed, "own"), {"precision": "bf16", "data.keep_edges": False}
     study = planned(V1 / "data", handed, changes=same)
     assert to_train(study) == ["guided", "blind"] and "--accept-old-code" in study.store.notices()[0]
     study = planned(V1 / "data", handed, changes=same, accept_old_code=True)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from dcae_core import presets
+from dcae_core import hardware, presets
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.data.source import ALL
+from dcae_core.errors import UsageError
 from dcae_core.evaluator import complete
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
@@ -80,3 +81,21 @@ def test_a_resumed_run_follows_an_undisturbed_one(streets, tmp_path, name, graph
     np.testing.assert_allclose(
         *([point.value for point in each.curve] for each in (first, second)), rtol=0.02
     )
+
+
+def connect_two(rank, folder):
+    torch.distributed.init_process_group("nccl", f"file://{folder}/meeting", rank=rank, world_size=2)
+    try:
+        Workers(GPU, rank, 2).connect()
+    except UsageError as error:
+        (folder / str(rank)).write_text(str(error))
+
+
+def test_a_fault_in_setting_up_nccl_is_named(tmp_path):
+    # NCCL refuses two workers on one card.
+    torch.multiprocessing.spawn(connect_two, (tmp_path,), 2)
+    assert all("NCCL cannot connect" in (tmp_path / rank).read_text() for rank in "01")
+
+
+def test_the_card_is_accepted():
+    assert hardware.gpu_faults() == [""] * torch.cuda.device_count()

@@ -107,7 +107,7 @@ def test_accepted_trials_stay_accepted_and_are_marked(finished, streets, edit, t
     more = {"guided": {}, "thin": {"evaluation.kept_share": 0.5}, "wide": {"method.width": 8}}
     study = planned(streets, out, more)
     assert to_train(study) == ["thin", "wide"] and study.store.notices() == []
-    assert [row.flags for row in summarise(tabled(study))[:3]] == ["1 from old code", "1 from old code", ""]
+    assert ["1 from old code" in row.flags for row in summarise(tabled(study))[:3]] == [True, True, False]
 
 
 @pytest.mark.parametrize(("change", "tables", "marked"), [(TRAINER, 2, False), (OWN_METHOD, 1, True)])

@@ -117,8 +117,8 @@ def test_the_line_between_scan_lines_is_exact_on_the_road():
     assert torch.allclose(to_depth_m(candidates(sparse_m, directed=True).codes)[:, -2:-1], road_m, rtol=1e-4)
 
 
-def test_no_weights_take_dcae_plus_far_beyond_its_points():
-    method, sparse_m = initial_method(CONFIG, CPU), batch_of().sparse_m
+def test_no_weights_take_the_first_dcae_plus_far_beyond_its_points():
+    method, sparse_m = initial_method(presets.dcae_plus_v1(), CPU), batch_of().sparse_m
     with torch.no_grad():
         method.head.weight *= 1e4
         depth_m = method(sparse_m).depth_m

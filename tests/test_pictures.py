@@ -73,7 +73,7 @@ def test_the_worst_frames_are_pictured_by_the_first_seeds_own_model(study, resul
         (scores[0][at].frame, 1 + order.index(at)) for at in indices
     ]
     drawn = {path.parents[1].name for path in results.out.glob("trials/*/pictures/*") if path.is_dir()}
-    assert drawn == {cell.trial_id for cell in results.plan.cells if cell.seed == 0}
+    assert drawn == {cell.trial_id for cell in results.plan.cells if cell.seed == 0 and cell.shown}
 
     at = next(index for index in indices if index)
     given, _, predictions, _ = shown.frames[indices.index(at)].groups
@@ -196,11 +196,12 @@ def test_no_table_is_cut_off(results, page, monkeypatch, media, width):
             "all => all.map(e => e.getBoundingClientRect().right)"
         )
         assert 0 < max(edges) <= width
-    assert [
-        each for each in page.locator(".best td").all_inner_texts() if "±" in each or each == "worse"
-    ] == [*list(row.values())[1:-1]]
+    cells = page.locator(".best", has_text=row["variant"]).locator("td")
+    assert [each for each in cells.all_inner_texts() if "±" in each or each == "worse"] == [*row.values()][
+        1:-1
+    ]
     lines = """all => all.map(cell => {
         const text = new Range(); text.selectNodeContents(cell); return text.getClientRects().length
     })"""
     assert set(page.locator(".best td.number").evaluate_all(lines)) == {1}
-    assert page.locator(".best td.worse").count() == 1
+    assert cells.and_(page.locator(".worse")).count() == 1

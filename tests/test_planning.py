@@ -34,7 +34,7 @@ def test_variants_are_crossed_and_share_their_seeds():
     runs = STUDY.expand(3)
     cells = {(run.variant, run.config.method.stem, run.config.seed) for run in runs if not run.reference}
     assert cells == {(v, s, n) for v in ("vanilla", "guided") for s in ("raw", "filled") for n in range(3)}
-    references = [run.variant for run in runs if run.reference]
+    references = [run.variant for run in runs if run.reference and run.shown]
     assert references == ["untrained", "untrained", "fill", "ip-basic", "ip-basic-multiscale"]
 
 
@@ -113,7 +113,7 @@ def test_results_avoid_a_folder_that_ray_evicts(tmp_path, monkeypatch):
 
 def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
     done = run(sys.executable, SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
-    assert "30 trials, 30 to run." in done.stdout and "synthetic" in done.stdout
+    assert "15 trials, 15 to run." in done.stdout and "synthetic" in done.stdout
     assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", done.stdout) and " 0:00:00" not in done.stdout
     assert not (tmp_path / "out").exists()
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+from dcae_core import pickles
 from dcae_core.errors import UsageError
 from dcae_core.metrics import mean_scores
 from dcae_platform.inference.score_model import score_model
@@ -54,7 +55,7 @@ def test_a_payload_never_runs(tmp_path, zipped, kind):
 
     content = {"net": nconv_weights(), "args": argparse.Namespace(extra=Payload())}
     torch.save(content, tmp_path / "m.pt", _use_new_zipfile_serialization=zipped)
-    if kind != "exec":
+    if zipped and kind != "exec":
         with pytest.raises(UsageError, match="none of it was run"):
             imported(tmp_path / "m.pt")
     else:
@@ -78,3 +79,20 @@ def test_other_files_are_refused_and_none_is_replaced(tmp_path):
     file.write_bytes(file.read_bytes()[:500])
     with pytest.raises(UsageError, match="not a whole"):
         imported(file)
+
+
+def test_the_old_format_gives_its_tensors_and_no_cut_file_passes(tmp_path):
+    whole, file = torch.arange(24.0).reshape(4, 6), tmp_path / "m.pt"
+    saved = {
+        "whole": whole,
+        "view": whole[1:, ::2].T,
+        "count": torch.tensor(3),
+        "p": torch.nn.Parameter(-whole),
+    }
+    torch.save(saved, file, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(pickles.read(file), saved)
+    content = file.read_bytes()
+    for length in range(0, len(content), 7):
+        file.write_bytes(content[:length])
+        with pytest.raises(pickles.FAULTS):
+            pickles.read(file)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dcae_core.errors import UsageError
-from dcae_core.metrics import FrameScores, score_frame
+from dcae_core.metrics import CurvePoint, FrameScores, score_frame
 from dcae_platform.data.label import DataLabel
 from dcae_platform.dataframes import load_summary, load_trials
 from dcae_platform.plan import Cell, Plan, Published
@@ -80,7 +80,15 @@ def results(tmp_path):
     diverged = TrialResult(state="diverged", config=CONFIG, error="NaN")
     outcomes = {
         "base": [complete(TRUTH + error_m) for error_m in (1, 2, 3)],
-        ODD: [diverged, complete(TRUTH + 2.5), complete(TRUTH + 3.5, faults={"constant_mapping": True})],
+        ODD: [
+            diverged,
+            complete(TRUTH + 2.5),
+            complete(
+                TRUTH + 3.5,
+                faults={"constant_mapping": True},
+                curve=[CurvePoint(1, "mapping/contrast", 0.01)],
+            ),
+        ],
         WORSE: [complete(np.maximum(SPARSE, 1))] * 3,
     }
     return study_of(tmp_path, outcomes)
@@ -108,7 +116,7 @@ def test_a_factors_effect_is_averaged_over_the_variants(tmp_path):
     results = study_of(
         tmp_path, {key: [complete(TRUTH + e + seed) for seed in range(2)] for key, e in errors_m.items()}
     )
-    [effect] = factor_effects(summarise(results), results.plan.objective)
+    [effect] = factor_effects(summarise(results), results.plan)
     assert (effect.level, effect.first_level, effect.comparison.change.mean) == (4, 8, 2000)
 
 
@@ -206,7 +214,7 @@ def test_published_figures_stand_beside_ours_and_say_so(files):
         line.split(" | ") for line in files["table.md"].splitlines() if line.startswith("|")
     )
     at = heading.index("published RMSE")
-    assert (base[at], theirs[at], theirs[heading.index("RMSE mm")]) == ("4,321", "8,765", "")
+    assert (base[at].strip("*"), theirs[at], theirs[heading.index("RMSE mm")]) == ("4,321", "8,765", "")
 
 
 def test_the_overview_ranks_only_like_with_like(results):

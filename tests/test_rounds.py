@@ -73,7 +73,7 @@ def test_only_open_comparisons_get_seeds_and_the_findings_say_what_came_of_each(
     assert table.loc["far", ["vs_ip_basic", "vs_untrained", "flags"]].tolist() == [
         "worse",
         "worse",
-        "worse than untrained",
+        "3 with files missing, worse than untrained",
     ]
     assert table.loc["noisy", "more_seeds"] > 20 and table.loc["base", "vs_untrained"] == "better"
 

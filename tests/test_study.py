@@ -41,15 +41,15 @@ def study(streets, tmp_path_factory):
 
 def test_the_table_is_printed_without_rays_chatter(study):
     _, _, done = study
-    assert all(word in done.stdout for word in ("synthetic", "stem=filled", "decoder", "ip-basic", "±"))
+    assert all(word in done.stdout for word in ("synthetic", "decoder", "ip-basic", "±"))
     assert done.stdout.split()[0] == NAME and len(done.stderr.splitlines()) < 40
 
 
 def test_results_have_a_row_for_each_trial(study):
     rows = rows_of(study[0], NAME)
-    assert len(rows) == len({row["trial_id"] for row in rows}) == len({row["rmse_mm"] for row in rows}) == 20
+    assert len(rows) == len({row["trial_id"] for row in rows}) == len({row["rmse_mm"] for row in rows}) == 10
     assert {(row["state"], row["frames"], row["data"]) for row in rows} == {("complete", 3, "synthetic")}
-    assert {row["method.stem"] for row in rows} == {"raw", "filled"}
+    assert len({row["variant"] for row in rows}) == 5
     assert (study[0] / "mlflow.db").exists()
     assert [path.name for path in study[0].parent.iterdir()] == [study[0].name]
 
@@ -73,7 +73,7 @@ def test_mlflow_mirrors_the_results(study):
         row = rows[child.info.run_id]
         assert (child.info.status, child.data.tags["data"]) == ("FINISHED", "synthetic")
         assert child.data.metrics["rmse_mm"] == row["rmse_mm"]
-        assert child.data.params["method.stem"] == row["method.stem"]
+        assert child.data.params["seed"] == str(row["seed"])
         assert child.inputs.dataset_inputs[0].dataset.digest == row["data_digest"]
     run_id = children[0].info.run_id
     assert sorted(point.step for point in client.get_metric_history(run_id, "loss/depth")) == [1, 2, 3, 4]
@@ -90,7 +90,7 @@ def test_the_report_is_self_contained_and_can_be_rebuilt(study):
     path.unlink()
     run("dcae", "report", "--out", study[0])
     assert path.read_text() == page
-    assert "20 complete" in run("dcae", "status", "--out", study[0]).stdout
+    assert "10 complete" in run("dcae", "status", "--out", study[0]).stdout
 
 
 def test_a_second_run_trains_nothing(study):
@@ -98,8 +98,8 @@ def test_a_second_run_trains_nothing(study):
     before = rows_of(out, NAME)
     done = run(*command, "--seeds", 2, cwd=out.parent)
     assert "Running on" not in done.stderr and rows_of(out, NAME) == before
-    assert [len(runs) for runs in mlflow_runs(out, NAME)[1:]] == [1, 20]
-    assert "30 trials, 10 to run" in run(*command, "--dry-run", cwd=out.parent).stdout
+    assert [len(runs) for runs in mlflow_runs(out, NAME)[1:]] == [1, 10]
+    assert "15 trials, 5 to run" in run(*command, "--dry-run", cwd=out.parent).stdout
 
 
 def test_the_ui_serves_the_runs(study, free_port):
@@ -113,7 +113,7 @@ def test_the_ui_serves_the_runs(study, free_port):
 
     with subprocess.Popen(command, start_new_session=True) as server:
         try:
-            assert wait_for(answer)["run"]["info"]["run_name"] == "vanilla, stem=raw, seed 0"
+            assert wait_for(answer)["run"]["info"]["run_name"] == "vanilla, seed 0"
         finally:
             os.killpg(server.pid, signal.SIGTERM)
 

@@ -32,7 +32,7 @@ def test_the_tutorial(tmp_path):
     for table in tables:
         assert list(table.index[:3]) == names and table.near_mae_mm.gt(0).all()
         assert table.origin["NConv"] == "imported checkpoint"
-        assert table.ause_mm["ground"] > 0 and np.isnan(table.ause_mm["dcae-plus"])
+        assert table.ause_mm["ground"] > 0 and np.isnan(table.ause_mm["ip-basic"])
     assert tables[0].origin["theirs"] == "outside predictions" and "theirs" not in tables[1].index
     assert tables[0].rmse_mm["ground"] != tables[1].rmse_mm["ground"]
     stages = [row["trial_id"] for row in rows_of(out, "height_synthetic")]

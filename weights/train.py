@@ -82,7 +82,7 @@ class RigFrames:
 
 
 def trained(config: RunConfig, frames: RigFrames, loaders: int) -> Checkpoint:
-    device, started = hardware.device(gpu=torch.cuda.is_available()), time.monotonic()
+    device, started = hardware.device(gpu=None), time.monotonic()
     trainer = Trainer(config, frames, frames, Workers(device), loaders)
     for step in trainer.run():
         if step % max(config.budget.steps // 10, 1) == 0:

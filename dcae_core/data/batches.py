@@ -14,7 +14,7 @@ from dcae_core.batch import Batch, OtherFrame, PhotometricView
 from dcae_core.config import RunConfig
 from dcae_core.data import colours
 from dcae_core.data.crops import Crop
-from dcae_core.data.merging import MergedTargets
+from dcae_core.data.merging import frames_to_use, merged_crop
 from dcae_core.data.points import see_through
 from dcae_core.data.source import ALL, FrameSource, FramesWithOthers, MovingFrames
 from dcae_core.layers.guidance import TYPICAL_GREY
@@ -34,15 +34,18 @@ class TrainingBatches(Dataset[Batch]):
     """
 
     def __init__(self, frames: FrameSource, config: RunConfig, slots: Sequence[int]) -> None:
-        self._frames, self._config, self._slots = frames, config, slots
+        # Not the config itself: a spawned loader could not unpickle that of a user's method.
+        self._settings, self._budget, self._seed = config.data, config.budget, config.seed
+        self._others, self._needs_poses = tuple(config.method.training_frames), config.method.needs_poses
+        self._reads_image, self._photometric = bool(config.training_image), config.loss.photometric_weight
+        self._frames, self._slots = frames, slots
         self._smallest = np.min([frames.size(index) for index in range(len(frames))], axis=0)
         self._size = np.minimum(self._smallest, (config.budget.crop_height, config.budget.crop_width))
         self._epoch, self._order = -1, np.empty(0, int)
-        self._merged = MergedTargets(cast(MovingFrames, frames), config)
-        self._used = self._merged.frames_to_use() if config.data.merges else np.arange(len(frames))
+        self._used = frames_to_use(config, len(frames))
 
     def __getitem__(self, step: int) -> Batch:
-        budget = self._config.budget
+        budget = self._budget
         samples = [self._sample(step * budget.batch_size + slot) for slot in self._slots]
         fields = {name: torch.from_numpy(np.stack([each[name] for each in samples])) for name in samples[0]}
         fields |= {name: fields[name].permute(0, 3, 1, 2) for name in fields if name.endswith("image")}
@@ -59,11 +62,11 @@ class TrainingBatches(Dataset[Batch]):
             intrinsics=fields["intrinsics"],
             photometric=PhotometricView(**view) if (view := part("photometric")) else None,
             progress=torch.tensor(step / budget.steps),
-            **{kind: OtherFrame(**part(kind)) for kind in self._config.method.training_frames},
+            **{kind: OtherFrame(**part(kind)) for kind in self._others},
         )
 
     def _random(self, stream: int, position: int) -> np.random.Generator:
-        return np.random.default_rng([self._config.seed, stream, position])
+        return np.random.default_rng([self._seed, stream, position])
 
     def _frame(self, position: int) -> int:
         """Each pass over the data takes each frame in use once, in an order of its own."""
@@ -73,17 +76,17 @@ class TrainingBatches(Dataset[Batch]):
         return int(self._order[place])
 
     def _sample(self, position: int) -> Sample:
-        settings, index, rng = self._config.data, self._frame(position), self._random(_CROPS, position)
+        settings, index, rng = self._settings, self._frame(position), self._random(_CROPS, position)
         crop = self._crop(index, rng)
         if settings.zoom > 1 or settings.rotation_deg:
             crop = self._turned(crop, self._random(_TURNS, position))
         sample = self._depths(index, crop, rng)
         sample["intrinsics"] = crop.intrinsics(self._frames.intrinsics(index))
-        if self._config.training_image:
+        if self._reads_image:
             sample["image"] = self._image(index, crop)
-        if self._config.loss.photometric_weight:
+        if self._photometric:
             sample |= self._neighbour(index, crop, sample["sparse_m"], self._random(_NEIGHBOURS, position))
-        for kind in self._config.method.training_frames:
+        for kind in self._others:
             sample |= {f"{kind}.{name}": values for name, values in self._other(index, crop, kind).items()}
         if settings.colour_jitter and "image" in sample:
             factors = 1 + settings.colour_jitter * self._random(_COLOURS, position).uniform(-1, 1, 3)
@@ -98,26 +101,27 @@ class TrainingBatches(Dataset[Batch]):
         strip_m = self._frames.sparse_m(index, ALL, slice(left, left + width))
         # Above the LiDAR's top beam there is little to learn from. A tall crop thus keeps to the bottom.
         lowest = frame_height - height
-        highest = max(int(strip_m.any(axis=1).argmax()) - self._config.data.headroom, 0)
+        highest = max(int(strip_m.any(axis=1).argmax()) - self._settings.headroom, 0)
         top = int(rng.integers(min(highest, lowest), lowest + 1))
-        return Crop(top, left, height, width, flip=rng.random() < 0.5 and self._config.data.flip)
+        return Crop(top, left, height, width, flip=rng.random() < 0.5 and self._settings.flip)
 
     def _turned(self, crop: Crop, rng: np.random.Generator) -> Crop:
-        settings = self._config.data
+        settings = self._settings
         scale, angle_deg = rng.uniform(1, settings.zoom), settings.rotation_deg * rng.uniform(-1, 1)
         # Enlarged, it shows a part of its window, which may lie anywhere in that.
         down, right = self._size * (1 - 1 / scale) * rng.uniform(-0.5, 0.5, 2)
         return replace(crop, top=crop.top + down, left=crop.left + right, scale=scale, angle_deg=angle_deg)
 
     def _depths(self, index: int, crop: Crop, rng: np.random.Generator) -> Sample:
-        settings, size = self._config.data, self._frames.size(index)
+        settings, size = self._settings, self._frames.size(index)
         target_m = sparse_m = crop.cut(partial(self._frames.sparse_m, index), size) / crop.scale
         if settings.target == "truth":
             target_m = crop.cut(partial(self._frames.truth_m, index), size) / crop.scale
         elif settings.target == "none":
             target_m = np.zeros_like(sparse_m)
         elif settings.merges:
-            target_m = crop.cut(partial(self._merged.read, index), size) / crop.scale
+            merged = partial(merged_crop, cast(MovingFrames, self._frames), settings, index)
+            target_m = crop.cut(merged, size) / crop.scale
         elif settings.drop_see_through:
             target_m = np.where(see_through(sparse_m, keep_edges=settings.keep_edges), 0, sparse_m)
         if settings.drawn_points:
@@ -132,7 +136,7 @@ class TrainingBatches(Dataset[Batch]):
         return {"sparse_m": sparse_m, "target_m": target_m}
 
     def _image(self, index: int, crop: Crop) -> np.ndarray:
-        kind = self._config.data.image
+        kind = self._settings.image
         if kind == "other":
             # Frames are in the order of their drives, so the farthest one is the least likely to be alike.
             index = (index + len(self._frames) // 2) % len(self._frames)
@@ -152,9 +156,9 @@ class TrainingBatches(Dataset[Batch]):
             "sparse_m": crop.cut(partial(frames.sparse_m, other), frames.size(other)) / crop.scale,
             "intrinsics": crop.intrinsics(frames.intrinsics(other)),
         }
-        if self._config.training_image:
+        if self._reads_image:
             sample["image"] = self._pixels(other, crop)
-        if self._config.method.needs_poses and pose is not None:
+        if self._needs_poses and pose is not None:
             sample["pose"] = crop.pose(pose, frames.intrinsics(index), frames.intrinsics(other))
         return sample
 

@@ -1,9 +1,10 @@
 """Denser targets without labels: the sweeps of nearby frames, moved into one frame's camera."""
 
-import numpy as np
-from scipy.sparse import csr_array
+from functools import partial
 
-from dcae_core.config import RunConfig
+import numpy as np
+
+from dcae_core.config import DataConfig, RunConfig
 from dcae_core.data.crops import camera_matrix
 from dcae_core.data.points import farthest_m, nearest_m
 from dcae_core.data.source import ALL, MovingFrames
@@ -13,33 +14,21 @@ _AGREEMENT_WINDOW, _AGREEMENT = 9, 0.05
 # Merged points are dense, so a small window finds the hidden ones. A larger one teaches a bias to the near.
 _OCCLUSION_WINDOW, _BEHIND_RATIO, _BEHIND_M = 3, 1.05, 0.2
 _CROPS_PER_FRAME = 32
-_KEPT_FRAMES = 256  # Of about 1 MB each
 
 
-class MergedTargets:
-    def __init__(self, frames: MovingFrames, config: RunConfig) -> None:
-        self._frames, self._config, self._kept = frames, config, dict[int, csr_array]()
+def frames_to_use(config: RunConfig, total: int) -> np.ndarray:
+    """Finding poses and merging cost far more than a crop, so a short run on merged scans revisits fewer."""
+    most = max(config.budget.steps * config.budget.batch_size // _CROPS_PER_FRAME, 1)
+    count = most if config.data.merges and 2 * most < total else total
+    return np.linspace(0, total - 1, count).round().astype(int)
 
-    def frames_to_use(self) -> np.ndarray:
-        """Finding poses and merging cost far more than a crop, so a short run revisits fewer frames."""
-        budget, total = self._config.budget, len(self._frames)
-        most = max(budget.steps * budget.batch_size // _CROPS_PER_FRAME, 1)
-        return np.linspace(0, total - 1, min(most, total)).round().astype(int)
 
-    def read(self, index: int, rows: slice, columns: slice) -> np.ndarray:
-        if index not in self._kept:
-            settings = self._config.data
-            target_m = merged_m(
-                self._frames,
-                index,
-                settings.sweeps,
-                drop_disagreeing=settings.drop_disagreeing,
-                drop_see_through=settings.drop_see_through,
-            )
-            if len(self._kept) == _KEPT_FRAMES:
-                return target_m[rows, columns]
-            self._kept[index] = csr_array(target_m)
-        return self._kept[index][rows, columns].toarray()
+def merged_crop(
+    frames: MovingFrames, settings: DataConfig, index: int, rows: slice, columns: slice
+) -> np.ndarray:
+    tests = {"drop_disagreeing": settings.drop_disagreeing, "drop_see_through": settings.drop_see_through}
+    name = "-".join(["merged", str(settings.sweeps), *filter(tests.get, tests)])
+    return frames.kept(name, index, rows, columns, partial(merged_m, frames, index, settings.sweeps, **tests))
 
 
 def nearby_poses(frames: MovingFrames, index: int, count: int) -> dict[int, np.ndarray]:

@@ -1,5 +1,6 @@
 """What training and evaluation need from a data set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -44,6 +45,12 @@ class Motion:
 
 class MovingFrames(FrameSource, Protocol):
     def motion(self, index: int) -> Motion: ...
+
+    def kept(
+        self, name: str, index: int, rows: slice, columns: slice, make: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """A part of the depth map that `make` gives for a frame, which is made as seldom as can be."""
+        ...
 
 
 class FramesWithOthers(FrameSource, Protocol):

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dcae_core import methods, presets
+from dcae_core import methods, pickles, presets
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
 from dcae_core.methods.nconv import SOFTPLUS_BETA
-from dcae_core.published import pickles
 
 Weights = dict[str, Tensor]
 
@@ -60,7 +59,13 @@ def convert(path: Path, changes: Mapping[str, Any], *, legacy: bool) -> Checkpoi
 
 def _content(path: Path) -> tuple[Weights, dict[str, Any]]:
     """The network's tensors, and the command-line arguments of its training."""
-    content = pickles.read(path)
+    try:
+        content = pickles.read(path)
+    except pickles.FAULTS as error:
+        raise UsageError(
+            f"{path} is not a whole PyTorch checkpoint of tensors and settings, and none of it was run. "
+            "Download it again."
+        ) from error
     content = content if isinstance(content, dict) else {}
     state = next((content[key] for key in ("net", "model") if isinstance(content.get(key), dict)), content)
     weights = {

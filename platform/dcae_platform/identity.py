@@ -55,7 +55,10 @@ NOT_LOGIC = (
         )
     ),
     # Keeping records, drawing, and moving bytes
-    *(f"dcae_platform.{name}" for name in ("records", "versions", "report", "console")),
+    *(
+        f"dcae_platform.{name}"
+        for name in ("data.label.DataLabel", "records", "versions", "report", "console")
+    ),
     *(f"dcae_storage.{name}" for name in ("atomic", "bucket", "locks", "locations", "work", "errors")),
     "dcae_core.errors",
 )

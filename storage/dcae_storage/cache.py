@@ -3,19 +3,28 @@
 import shutil
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from filelock import FileLock
 
 from dcae_storage.checks import spread
+from dcae_storage.hashes import content_hash
 from dcae_storage.locations import cache_folder, path_key
 from dcae_storage.packs import FORMAT_VERSION, Damaged, Pack, record_of, write_pack
 from dcae_storage.planes import ALL, CHANNELS, FilePlane, Plane
+from dcae_storage.single_frames import SingleFrames
 from dcae_storage.work import SILENT, Progress, threaded
 
 _SPARE_BYTES = 1 << 30
 _PROBED = 16
+FEW_FRAMES = 2000  # Which take under a minute to pack
+
+# Whether the cache may be written. True packs a plane of few frames at once, and keeps those of a larger one
+# as they are read. "whole" packs any plane at once.
+Caching = bool | Literal["whole"]
 
 
 class PackedPlane:
@@ -54,15 +63,31 @@ class PackedPlane:
         return pack.depth_m(index, (height, width), rows, columns)
 
 
-def open_plane(source: FilePlane, *, build: bool, progress: Progress = SILENT) -> Plane:
+class LazyPlane:
+    """Keeps each frame from when it is first read."""
+
+    def __init__(self, source: FilePlane, slot: str) -> None:
+        # A frame tells whether the layout's code still decodes as it did.
+        sample = source.read(int(source.present.argmax())).tobytes() if source.present.any() else b""
+        self._source, self._kept = source, SingleFrames(slot, content_hash(source.digest.encode() + sample))
+
+    def read(self, index: int, rows: slice = ALL, columns: slice = ALL) -> np.ndarray:
+        source, channels = self._source, CHANNELS.get(self._source.name)
+        shape = (int(source.heights[index]), int(source.widths[index]), *filter(None, [channels]))
+        return self._kept.read(index, shape, rows, columns, partial(source.read, index))
+
+
+def open_plane(source: FilePlane, *, build: Caching, progress: Progress = SILENT) -> Plane:
     """The packed form of a plane if it exists or may be built and fits; otherwise the files themselves."""
     folder = cache_folder() / "frames"
     if packed := _existing(folder, source, progress):
         return packed
     if not build:
         return source
-    folder.mkdir(parents=True, exist_ok=True)
     slot = f"{path_key(source.root)}-{source.split}-{source.name}"
+    if build != "whole" and len(source) > FEW_FRAMES:
+        return LazyPlane(source, slot)
+    folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / f"{slot}.lock"):
         if packed := _existing(folder, source, progress):
             return packed

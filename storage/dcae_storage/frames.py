@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from dcae_storage.cache import open_plane
+from dcae_storage.cache import Caching, open_plane
 from dcae_storage.checks import spread
 from dcae_storage.errors import DataError
 from dcae_storage.manifest import INTRINSICS, Manifest
@@ -17,8 +17,9 @@ class Frames:
     """Reads the named planes and no others, so a label-free run cannot see ground truth.
 
     With "truth" among them, only frames that have it are listed. `among` is a mask of the split's rows to
-    keep, and `limit` keeps that many of those, evenly spaced. `build_cache` packs the planes first;
-    a pack that is already there serves either way. Frames that are `scored` must have points.
+    keep, and `limit` keeps that many of those, evenly spaced. `build_cache` caches the planes, but for the
+    `uncached` ones; a pack that is already there serves either way.
+    Frames that are `scored` must have points.
     """
 
     def __init__(
@@ -30,7 +31,8 @@ class Frames:
         among: np.ndarray | None = None,
         limit: int | None = None,
         scored: bool = False,
-        build_cache: bool = False,
+        build_cache: Caching = False,
+        uncached: Sequence[PlaneName] = (),
         progress: Progress = SILENT,
     ) -> None:
         rows = manifest.rows(split)
@@ -40,9 +42,13 @@ class Frames:
         self._rows = rows
         self._sizes = np.stack([rows["height"].to_numpy(), rows["width"].to_numpy()], axis=1)
         self._intrinsics = np.stack([rows[name].to_numpy() for name in INTRINSICS], axis=1)
-        self.reader, self._scored = manifest.reader, scored
+        self.root, self.reader, self._scored = manifest.root, manifest.reader, scored
         self._planes = {
-            name: open_plane(FilePlane(manifest, split, name), build=build_cache, progress=progress)
+            name: open_plane(
+                FilePlane(manifest, split, name),
+                build=name not in uncached and build_cache,
+                progress=progress,
+            )
             for name in planes
         }
 

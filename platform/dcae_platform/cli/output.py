@@ -14,6 +14,7 @@ from dcae_platform.results.table import StudyResults
 from dcae_platform.run.preparation import Prepared
 from dcae_platform.search.runner import PreparedSearch
 from dcae_platform.worker.cost import estimate_cost
+from dcae_platform.worker.needs import needs
 
 
 def conclude(results: StudyResults, *, stderr: bool = False) -> None:
@@ -62,6 +63,7 @@ def _list_trials(study: Prepared) -> None:
     print(f"{len(trials)} trials, {len(trials & set(pending))} to run. Models to train: {models}.")
     if unfinished := [config for trial_id, config in pending.items() if not study.store.finished(trial_id)]:
         print(f"Estimated cost: {estimate_cost(unfinished, study.data)}.")
+        print(*needs(unfinished, study.data, study.request.workers), sep="\n")
     if pending and (looks := study.plan.design.looks):
         most = len({cell.row for cell in study.plan.trials}) * looks[-1]
         print(
@@ -87,6 +89,7 @@ def _list_search(prepared: PreparedSearch) -> None:
             prepared.samples[at % len(prepared.samples)].config for at in range(left + 2 * prepared.seeds)
         ]
         print(f"Estimated cost, if none is pruned: {estimate_cost(configs, study.data)}.")
+        print(*needs(configs, study.data, study.request.workers), sep="\n")
 
 
 def _links(results: StudyResults) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dcae_core.config import RunConfig
+from dcae_core.data.merging import frames_to_use
 from dcae_core.data.source import FrameSource
 from dcae_core.data.views import HeldOutPoints, Thinned
 from dcae_core.errors import UsageError, unknown
@@ -21,12 +22,13 @@ from dcae_platform.data.requirements import require
 from dcae_platform.data.trained_frames import record_of, require_comparable, seen_among
 from dcae_storage import atomic, checks, index, scenes
 from dcae_storage.bucket import Location
+from dcae_storage.cache import Caching
 from dcae_storage.errors import DataError, first_few
 from dcae_storage.frames import Frames
 from dcae_storage.hashes import content_hash
 from dcae_storage.layouts import Layout
 from dcae_storage.manifest import Manifest
-from dcae_storage.planes import PlaneName
+from dcae_storage.planes import FilePlane, PlaneName
 from dcae_storage.work import SILENT, Progress
 
 _INDOOR_M = 8  # Nine tenths of a room's points lie nearer.
@@ -35,7 +37,7 @@ _BLOCKS = 10
 
 def reading(config: RunConfig) -> Hashable:
     """Equal for runs that need the same of their data."""
-    target = config.data.target, config.data.merges
+    target = config.data.target, config.data.merges, config.training_image
     asked = config.needs_poses, config.needs_motion, *config.method.training_frames
     return config.trains, config.trains_here, config.images, target, config.method.needs_intrinsics, asked
 
@@ -211,10 +213,9 @@ class Data:
         """What a score is a score of."""
         layout, train = self.layout, int(self._trained_on(config).sum())
         scored = min(self.scorable, config.budget.validation_frames or self.scorable)
+        read = min(len(frames_to_use(config, train)), config.budget.steps * config.budget.batch_size)
         official = layout.official_frames
-        whole = scored == official.get(self.split) and (
-            not config.trains or train >= official.get("train", 0)
-        )
+        whole = scored == official.get(self.split) and (not config.trains or read >= official.get("train", 0))
         synthetic = self._scored.synthetic
         title = layout.title + SAMPLE if official and not whole else layout.title
         digest = self.manifest.digest
@@ -223,6 +224,7 @@ class Data:
             digest=content_hash((digest + self.stand_in.digest).encode()) if self.stand_in else digest,
             split=self.split,
             train_frames=train,
+            read_frames=read if config.trains and read < train else None,
             scored_frames=scored,
             indoor=layout.indoor or (self.near and not official),
             is_benchmark=whole and not synthetic,
@@ -267,31 +269,44 @@ class Data:
                 f"on their drives: {first_few(seen['sparse'].to_pylist())}. {cure}"
             )
 
-    def training(self, config: RunConfig, *, build_cache: bool, progress: Progress = SILENT) -> FrameSource:
+    def training(
+        self, config: RunConfig, *, build_cache: Caching, progress: Progress = SILENT
+    ) -> FrameSource:
         """Opened without ground truth, unless that is the target."""
         frames, method = self._training_frames(config, build_cache, progress), config.method
-        posed = Posed(frames, self.shared_folder, merging=config.data.merges) if config.needs_motion else None
+        posed = self._with_poses(frames, config, bool(build_cache)) if config.needs_motion else None
         if method.training_frames:
             return WithOthers(frames, posed, tuple(method.training_frames), with_poses=method.needs_poses)
         return posed or frames
 
     def posed(self, config: RunConfig) -> Posed:
-        return Posed(
-            self._training_frames(config, False, SILENT), self.shared_folder, merging=config.data.merges
+        return self._with_poses(self._training_frames(config, False, SILENT), config, False)
+
+    def _with_poses(self, frames: Frames, config: RunConfig, caching: bool) -> Posed:
+        used = frames_to_use(config, len(frames))
+        return Posed(frames, self.shared_folder, merging=config.data.merges, used=used, caching=caching)
+
+    def _training_frames(self, config: RunConfig, build_cache: Caching, progress: Progress) -> Frames:
+        planes, cached = _training_planes(config)
+        return Frames(
+            self._train,
+            "train",
+            planes,
+            among=~self._held_out,
+            build_cache=build_cache,
+            uncached=[plane for plane in planes if plane not in cached],
+            progress=progress,
         )
 
-    def _training_frames(self, config: RunConfig, build_cache: bool, progress: Progress) -> Frames:
-        image, _ = config.training().images
-        planes = _given("sparse", "truth" if config.data.target == "truth" else None, image)
-        return Frames(
-            self._train, "train", planes, among=~self._held_out, build_cache=build_cache, progress=progress
-        )
+    def cached_planes(self, config: RunConfig) -> list[FilePlane]:
+        """Of the training split."""
+        return [FilePlane(self._train, "train", name) for name in _training_planes(config)[1]]
 
     def validation(
         self,
         config: RunConfig,
         *,
-        build_cache: bool,
+        build_cache: Caching,
         progress: Progress = SILENT,
         image: ImageKind | None = None,
     ) -> FrameSource:
@@ -338,6 +353,13 @@ class StoredData:
         return Data(
             manifest, self.split, next(iter(stand_in), None), folder, self.near, self.held_out, self.merged
         )
+
+
+def _training_planes(config: RunConfig) -> tuple[list[PlaneName], list[PlaneName]]:
+    """All that it opens, and those that its steps read. Images that only give the poses are read once."""
+    depths = _given("sparse", "truth" if config.data.target == "truth" else None)
+    planes = depths + _given(config.training().images[0])
+    return planes, planes if config.training_image else depths
 
 
 def _given(*planes: PlaneName | None) -> list[PlaneName]:

@@ -34,6 +34,7 @@ class DataLabel(BaseModel, frozen=True):
     digest: str
     split: str
     train_frames: int
+    read_frames: int | None = None  # Those of them that a run is long enough to read, if not all
     scored_frames: int
     indoor: bool = False  # Shown in metres
     synthetic_training: bool = False  # Real frames are scored, but there were none to train on.
@@ -78,7 +79,8 @@ class DataLabel(BaseModel, frozen=True):
 
     @property
     def training_text(self) -> str:
-        return f"{self.train_frames:,} {'synthetic ' * self.synthetic_training}training frames"
+        part = "" if self.read_frames is None else f"{self.read_frames:,} of "
+        return f"{part}{self.train_frames:,} {'synthetic ' * self.synthetic_training}training frames"
 
     @property
     def scored_text(self) -> str:

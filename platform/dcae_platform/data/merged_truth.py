@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcae_core.data import merging, points, poses
+from dcae_core.data import merging
 from dcae_core.data.source import ALL, FrameSource
 from dcae_core.data.views import View
-from dcae_platform.data.motion import Posed
+from dcae_platform.data.motion import MERGING_CODE, Posed
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location
 from dcae_storage.checks import spread
@@ -28,11 +28,7 @@ MOST_FRAMES, _SCANS, _FEWEST_SCANS, _PROBED = 100, 6, 2, 6
 _SCHEMA = pa.schema(
     [("row", pa.int64()), ("pixels", pa.list_(pa.int32())), ("depth_m", pa.list_(pa.float32()))]
 )
-_CODE = content_hash(
-    b"".join(
-        Path(str(name)).read_bytes() for name in (merging.__file__, points.__file__, poses.__file__, __file__)
-    )
-)
+_CODE = content_hash(MERGING_CODE.encode() + Path(__file__).read_bytes())
 
 
 def merge(manifest: Manifest, split: str, among: np.ndarray, progress: Progress) -> Path | None:

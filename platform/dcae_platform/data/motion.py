@@ -4,12 +4,13 @@ import bisect
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from dcae_core.data import poses
+from dcae_core.data import merging, points, poses
 from dcae_core.data.source import ALL, Motion
 from dcae_core.data.views import View
 from dcae_platform.data.requirements import WITHOUT_POSES
@@ -18,26 +19,41 @@ from dcae_storage.checks import spread
 from dcae_storage.clips import Clip, clips_of
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
-from dcae_storage.hashes import content_hash
-from dcae_storage.locations import cache_folder
+from dcae_storage.hashes import content_hash, digest_of
+from dcae_storage.locations import cache_folder, path_key
 from dcae_storage.poses import FORMAT_VERSION, Poses, read_poses, write_poses
-from dcae_storage.work import Progress, threaded
+from dcae_storage.single_frames import SingleFrames
+from dcae_storage.work import SILENT, Progress, threaded
 
 _MOVED_M = 0.1  # Over less, the two images are alike at any depth.
 _BLOCK = 128  # Frames whose features are held at once
 _PROBED = 30
 _MERGING_SHARE = 1 / 3
 _COMPARED, _LEAST_COMPARED, _SAME_WAY = 8, 3, 0.5  # Frames, pairs, and the cosine between two motions
+_IN_MEMORY = 256  # Frames, of about 1 MB each
+_FRAMES_A_POSE = 4  # What a lone frame's poses cost, in frames of a whole clip, which share their features
 _ESTIMATOR = content_hash(Path(poses.__file__).read_bytes())[:8]
+MERGING_CODE = content_hash(
+    b"".join(Path(str(each.__file__)).read_bytes() for each in (merging, points, poses))
+)
 
 
 class Posed(View):
     """A clip that `store` has not put in `folder` is estimated frame by frame, with the same result.
 
-    `merging` says that a frame without a neighbour teaches nothing, so that many must have one.
+    `merging` says that a frame without a neighbour teaches nothing, so that many must have one. `used` lists
+    the frames that a run reads, if not all.
     """
 
-    def __init__(self, frames: Frames, folder: Location | None, *, merging: bool = False) -> None:
+    def __init__(
+        self,
+        frames: Frames,
+        folder: Location | None,
+        *,
+        merging: bool = False,
+        used: np.ndarray | None = None,
+        caching: bool = False,
+    ) -> None:
         super().__init__(frames)
         self.sparse_m, self.truth_m = frames.sparse_m, frames.truth_m
         self._clips, self._folder = (
@@ -46,6 +62,28 @@ class Posed(View):
         )
         self._known: dict[str, Poses] = {}
         self._least_share = _MERGING_SHARE if merging else 0
+        self._used = np.arange(len(frames)) if used is None else used
+        self._slot = f"{path_key(frames.root)}-{len(frames)}" if caching else None
+        self._on_disk, self._in_memory = dict[str, SingleFrames](), dict[tuple[str, int], csr_array]()
+
+    def kept(
+        self, name: str, index: int, rows: slice, columns: slice, make: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """In the node's cache, where all its loaders and trials find it. Without that, some in memory."""
+        if self._slot:
+            if name not in self._on_disk:
+                self._on_disk[name] = SingleFrames(f"{self._slot}-{name}", self._digest())
+            return self._on_disk[name].read(index, self.size(index), rows, columns, make)
+        if (name, index) not in self._in_memory:
+            if len(self._in_memory) == _IN_MEMORY:
+                return make()[rows, columns]
+            self._in_memory[name, index] = csr_array(make())
+        return self._in_memory[name, index][rows, columns].toarray()
+
+    def _digest(self) -> str:
+        """Of all that merging reads. A frame tells whether the layout's code still decodes as it did."""
+        clips = [(clip.digest, clip.supplied and digest_of(clip.supplied)) for clip in self._clips]
+        return content_hash(repr((clips, MERGING_CODE)).encode() + self.sparse_m(0, ALL, ALL).tobytes())
 
     def poses(self, index: int) -> dict[int, np.ndarray | None]:
         """To each frame near in time, by its index. None where no pose was found."""
@@ -76,27 +114,36 @@ class Posed(View):
             known.update(self._estimate(clip, [at]))
         return known[number]
 
-    def store(self, progress: Progress) -> None:
-        """Put every clip in the folder, and in the cache for other results folders. Say what was found."""
-        self.check_supplied()
-        for clip in (clip for clip in self._clips if clip.supplied is None):
+    def work_left(self) -> dict[int, int]:
+        """What each clip that has no stored poses would cost, in frames, by its number."""
+        return {
+            number: min(len(self._places(clip)) * _FRAMES_A_POSE, len(clip.numbers))
+            for number, clip in enumerate(self._clips)
+            if self._places(clip) and not any(path.exists() for path, _ in self._files(clip))
+        }
+
+    def store_clips(self, numbers: Iterable[int], progress: Progress = SILENT) -> None:
+        """Put these in the folder, and in the cache for other results folders."""
+        for clip in (self._clips[number] for number in numbers if self._places(self._clips[number])):
             found, lacking = self._stored(clip, progress.note)
             if found is None:
-                places, label = (
-                    range(len(clip.numbers)),
-                    f"Poses of {self.name(clip.start).rpartition('/')[0]}",
-                )
+                places, label = self._places(clip), f"Poses of {self.name(clip.start).rpartition('/')[0]}"
                 found = dict(progress.track(self._estimate(clip, places), len(places), label))
             for path in lacking:
                 write_poses(found, path)
+
+    def store(self, progress: Progress) -> None:
+        """Every clip that is not yet stored. Say what was found."""
+        self.check_supplied()
+        self.store_clips(range(len(self._clips)), progress)
         supplied = sum(len(clip.numbers) for clip in self._clips if clip.supplied is not None)
         came = f" The poses of {supplied:,} frames came with the data." if supplied else ""
-        progress.note(self._summary(range(len(self))) + came)
+        progress.note(self._summary(self._used.tolist()) + came)
 
     def probe(self) -> None:
         """Refuse frames without poses, as `store` does, but from a few of them."""
         self.check_supplied()
-        tried = spread(len(self), _PROBED).tolist()
+        tried = self._used[spread(len(self._used), _PROBED)].tolist()
         posed = itertools.accumulate(not self._kind(index) for index in tried)
         if not any(count > self._least_share * len(tried) for count in posed):
             self._summary(tried)
@@ -142,24 +189,43 @@ class Posed(View):
             return ""
         return "gave no pose" if motion.failure_share == 1 else "stand still or have no frame near"
 
-    def _paths(self, clip: Clip) -> list[Location]:
-        name = f"{clip.digest}-{_ESTIMATOR}.v{FORMAT_VERSION}.parquet"
-        return [folder / "poses" / name for folder in (self._folder, cache_folder()) if folder]
+    def _places(self, clip: Clip) -> list[int]:
+        """Those whose poses are to be estimated: the used ones, or all where that costs no more."""
+        first, last = np.searchsorted(self._used, (clip.start, clip.start + len(clip.numbers)))
+        if clip.supplied is not None:
+            return []
+        if (last - first) * _FRAMES_A_POSE >= len(clip.numbers):
+            return list(range(len(clip.numbers)))
+        return (self._used[first:last] - clip.start).tolist()
+
+    def _files(self, clip: Clip) -> list[tuple[Location, list[int]]]:
+        """Each with the places that it has. Those of the whole clip come first, since they serve any run."""
+        parts, places = {"": list(range(len(clip.numbers)))}, self._places(clip)
+        if len(places) < len(clip.numbers):
+            parts[f"-{content_hash(repr(places).encode())[:8]}"] = places
+        return [
+            (folder / "poses" / f"{clip.digest}-{_ESTIMATOR}{part}.v{FORMAT_VERSION}.parquet", parts[part])
+            for part in parts
+            for folder in filter(None, (self._folder, cache_folder()))
+        ]
 
     def _stored(self, clip: Clip, tell: Callable[[str], object]) -> tuple[Poses | None, list[Location]]:
-        """The poses, if they are stored whole; and the places where they are not."""
-        numbers, found, lacking = clip.numbers.tolist(), None, []
-        pairs = {
-            (number, numbers[other]) for at, number in enumerate(numbers) for other in clip.neighbours(at)
-        }
-        for path in self._paths(clip):
-            if not path.exists():
-                lacking.append(path)
-            elif (stored := read_poses(path, pairs)) is None:
-                tell(f"The poses in {path} are damaged, and are not used.")
-                lacking.append(path)
-            else:
-                found = stored
+        """The poses, if they are stored undamaged; and the files that should have them but do not."""
+        numbers, found, lacking = clip.numbers.tolist(), None, list[Location]()
+        for places, files in itertools.groupby(self._files(clip), key=lambda file: file[1]):
+            lacking = []
+            for path, _ in files:
+                if not path.exists():
+                    lacking.append(path)
+                    continue
+                pairs = {(numbers[at], numbers[other]) for at in places for other in clip.neighbours(at)}
+                if (stored := read_poses(path, pairs)) is None:
+                    tell(f"The poses in {path} are damaged, and are not used.")
+                    lacking.append(path)
+                else:
+                    found = stored
+            if found is not None:
+                break
         return found, lacking
 
     def _estimate(

@@ -29,7 +29,7 @@ class WithOthers(View):
         self._supplied = rows.select(["pose", "world"])
         self._rigs: dict[tuple[object, object], np.ndarray | None] = {}
         if posed:
-            self.motion = posed.motion
+            self.motion, self.kept = posed.motion, posed.kept
 
     def other(self, index: int, kind: str) -> tuple[int, np.ndarray | None] | None:
         if (other := int(self._partners[kind][index])) < 0:

@@ -3,33 +3,24 @@
 import json
 import logging
 import os
-import secrets
-import socket
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
-from urllib.parse import urlsplit
 
 import ray
-import torch
-from ray._private import ray_constants, services
-from ray._private.node import Node as RayNode
-from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dcae_core.errors import UsageError
 from dcae_platform.console import say
+from dcae_platform.engines import embedded
 from dcae_platform.identity import PACKAGE_FOLDERS
 from dcae_platform.placement import Node, Placement
 from dcae_storage.errors import DataError, first_few
 
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_TOKEN = secrets.token_hex(32)  # One for the process, since Ray keeps the first that it reads.
-_OBJECT_STORE_BYTES = 256 << 20  # Frames and checkpoints travel as files, so it holds next to nothing.
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # The variable in which a submitted job gets its settings
 _REMINDER_S = 60.0
 _INSTALL = ". Install the libraries that dcae needs there, in the driver's versions."
 
@@ -95,6 +86,16 @@ class Cluster:
                 continue
         return answers
 
+    def on_any(
+        self, function: Callable[..., object], first: object, seconds: Sequence[object]
+    ) -> Iterator[None]:
+        """Call it once for each second argument, on a core each, and yield as the calls end in any way."""
+        task: Any = ray.remote(num_cpus=1, max_calls=1)(function)
+        calls = [task.remote(first, second) for second in seconds]
+        while calls:
+            _, calls = ray.wait(calls)
+            yield
+
     def on_a_worker[Answer](
         self, placement: Placement, function: Callable[..., Answer], *arguments: object
     ) -> Answer | None:
@@ -135,7 +136,7 @@ def cluster_address() -> str | None:
     """Of the cluster that a study would join. None if it would start an embedded Ray."""
     if ray.is_initialized():
         return str(ray.get_runtime_context().gcs_address)
-    address = os.environ.get("RAY_ADDRESS") or _local_cluster()
+    address = os.environ.get("RAY_ADDRESS") or embedded.local_cluster()
     return None if address == "local" else address
 
 
@@ -145,11 +146,10 @@ def connected() -> Iterator[Cluster]:
         yield Cluster(embedded=False)
         return
     address = cluster_address()
-    embedded = address is None
-    environment = _private_environment() if embedded else {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}
+    environment = embedded.environment() if address is None else {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}
     with mock.patch.dict(os.environ, environment):
-        if embedded:
-            _start_private()
+        if address is None:
+            embedded.start()
         else:
             try:
                 ray.init(address, runtime_env=_code(), log_to_driver=False, logging_level=logging.ERROR)
@@ -159,52 +159,12 @@ def connected() -> Iterator[Cluster]:
                     "Set RAY_ADDRESS=local to run without it."
                 ) from error
         try:
-            yield Cluster(embedded)
+            yield Cluster(embedded=address is None)
         finally:
             ray.shutdown()
 
 
 def _code() -> dict[str, list[str]]:
     """Our packages, for Ray to put on every worker's path, ahead of any that a submitted job brings."""
-    job = json.loads(os.environ.get(RAY_JOB_CONFIG_JSON_ENV_VAR, "{}")).get("runtime_env", {})
+    job = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env", {})
     return {"py_modules": [*PACKAGE_FOLDERS, *job.get("py_modules", [])], "excludes": ["__pycache__"]}
-
-
-def _local_cluster() -> str | None:
-    """The address that `ray start` left on this machine, unless that cluster has since been killed."""
-    address = services.find_bootstrap_address(None)
-    if address is None:
-        return None
-    parts = urlsplit(f"//{address}")
-    try:
-        socket.create_connection((parts.hostname, parts.port or 0), timeout=2).close()
-    except OSError:
-        return None
-    return address
-
-
-def _private_environment() -> dict[str, str]:
-    return {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Binds to loopback, on Linux too.
-        "RAY_AUTH_TOKEN": _TOKEN,
-        "GLOO_SOCKET_IFNAME": _LOOPBACK,
-        "NCCL_SOCKET_IFNAME": _LOOPBACK,
-    }
-
-
-def _start_private() -> None:
-    # Ray's API server asks the cloud metadata addresses who hosts it, even with usage statistics off and
-    # no dashboard. No setting stops that, and nothing here needs the server, so it is not started.
-    with (
-        mock.patch.object(RayNode, "start_api_server"),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        ray.init(
-            "local",
-            num_gpus=torch.cuda.device_count(),  # Ray would also count cards that this PyTorch cannot use.
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-        )

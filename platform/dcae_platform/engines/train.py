@@ -3,8 +3,6 @@
 import os
 import tempfile
 from contextlib import nullcontext
-from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 from unittest import mock
@@ -12,13 +10,11 @@ from unittest import mock
 import ray
 from ray import train
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.torch.config import _TorchBackend
-from ray.train.v2._internal.execution.callback import ControllerCallback
-from ray.train.v2.api import data_parallel_trainer
 from torch import distributed
 
 from dcae_core import hardware
 from dcae_core.workers import Workers
+from dcae_platform.engines import embedded
 from dcae_platform.engines.cluster import Cluster
 from dcae_platform.placement import Placement
 from dcae_platform.records.trial import Outcome
@@ -34,9 +30,12 @@ def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
 def _train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
     def work() -> Outcome:
         context = train.get_context()
-        device = get_device() if placement.gpus else hardware.device(gpu=False)
-        workers = Workers(device, context.get_world_rank(), context.get_world_size())
         try:
+            device = hardware.device(gpu=placement.gpus > 0)
+            workers = Workers(
+                get_device() if placement.gpus else device, context.get_world_rank(), context.get_world_size()
+            )
+            workers.connect()
             return run_trial(job, workers, placement.cpus)
         except Exception as error:
             # Losing a peer or the lock is no fault of the trial. Gloo's errors have no class of their own.
@@ -45,18 +44,18 @@ def _train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
             raise
 
     def fit() -> Outcome:
-        # This watchdog asks the API server, which an embedded Ray lacks, and would hold up each end by 12 s.
-        unwatched = mock.patch.object(
-            data_parallel_trainer, "PlacementGroupCleanerCallback", ControllerCallback
-        )
+        # Left to itself, Ray would take NCCL wherever PyTorch has it, also for workers without a GPU.
+        backend = "nccl" if placement.gpus else "gloo"
         with (
             tempfile.TemporaryDirectory(prefix="dcae-train-") as scratch,
-            unwatched if cluster.embedded else nullcontext(),
+            embedded.training(backend, scratch)
+            if cluster.embedded
+            else nullcontext(TorchConfig(backend)) as meeting,
             mock.patch.dict(os.environ, RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5"),  # How soon it sees the end
         ):
             ended: Any = TorchTrainer(
                 cast(Any, work),  # Ray's annotations are those of Train V1.
-                torch_config=_OneHostConfig(folder=scratch) if cluster.embedded else TorchConfig(),
+                torch_config=meeting,
                 scaling_config=train.ScalingConfig(
                     num_workers=placement.workers,
                     use_gpu=placement.gpus > 0,
@@ -76,28 +75,3 @@ def _train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
             job.lease.check()
             if result := retries.final_result(job, error):
                 return result
-
-
-@dataclass
-class _OneHostConfig(TorchConfig):
-    """Workers meet through a file. PyTorch's usual meeting point would listen on every network interface."""
-
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type[_OneHostBackend]:
-        return _OneHostBackend
-
-
-class _OneHostBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        count = len(worker_group)
-
-        def join(rank: int) -> None:
-            store = distributed.FileStore(str(Path(backend_config.folder) / "rendezvous"), count)
-            timeout = timedelta(seconds=backend_config.timeout_s)
-            distributed.init_process_group(
-                backend_config.backend, store=store, rank=rank, world_size=count, timeout=timeout
-            )
-
-        ray.get([worker_group.execute_single_async(rank, join, rank) for rank in range(count)])

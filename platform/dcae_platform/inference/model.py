@@ -32,7 +32,7 @@ class Model:
     @classmethod
     def of(cls, source: Checkpoint | RunConfig) -> Model:
         """From a checkpoint, or the config of a method that learns nothing. On the GPU if there is one."""
-        device = hardware.device(gpu=torch.cuda.is_available())
+        device = hardware.device(gpu=None)
         if isinstance(source, RunConfig):
             return cls(source, hardware.to_device(methods.build(source.method), device), {}, device)
         return cls(source.config, hardware.to_device(source.method(), device), source.notes, device)

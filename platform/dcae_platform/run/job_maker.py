@@ -1,5 +1,6 @@
 """From trials to jobs, with all that workers need put under the results folder."""
 
+import itertools
 import shlex
 import sys
 from collections.abc import Collection
@@ -9,8 +10,8 @@ from importlib.util import decode_source
 
 from dcae_core import imagenet
 from dcae_core.config import RunConfig
+from dcae_core.data.merging import frames_to_use
 from dcae_platform import identity, plugins
-from dcae_platform.console import PROGRESS
 from dcae_platform.data.dataset import StoredData
 from dcae_platform.records.provenance import CodeRecord, Provenance
 from dcae_platform.run import starts
@@ -20,10 +21,12 @@ from dcae_platform.versions import commit, versions
 from dcae_platform.worker.job import Job
 from dcae_storage import atomic
 from dcae_storage.bucket import Location
+from dcae_storage.cache import FEW_FRAMES, Caching
 from dcae_storage.layouts import walk
 from dcae_storage.locations import cache_folder
 from dcae_storage.manifest import Manifest
 
+_PASSES = 4
 _STARTED = datetime.now(UTC).isoformat(timespec="seconds")
 
 
@@ -31,7 +34,7 @@ _STARTED = datetime.now(UTC).isoformat(timespec="seconds")
 class JobMaker:
     study: Prepared
     data: StoredData
-    cache: bool
+    cache: Caching
     _provenances: dict[tuple[str, str | None], Provenance] = field(default_factory=dict)
 
     @classmethod
@@ -43,18 +46,7 @@ class JobMaker:
         if other_nodes:
             stand_in = data.stand_in and _shared_scenes(data.stand_in, folder)
             data = replace(data, manifest=_shared_scenes(data.manifest, folder), stand_in=stand_in)
-        return cls(study, data.stored(folder), cache and _worth_caching(study, configs))
-
-    def store_poses(self, configs: Collection[RunConfig]) -> None:
-        data = replace(self.study.data, shared_folder=self.study.out / "manifests")
-        for config in {
-            (c.data.target == "truth", c.data.merges): c for c in configs if c.trains_here and c.needs_motion
-        }.values():
-            frames = data.posed(config)
-            if _worth_caching(self.study, configs):
-                frames.store(PROGRESS)
-            else:
-                frames.probe()
+        return cls(study, data.stored(folder), cache and caching_for(study, configs))
 
     def job(self, trial: Trial, until: int | None = None) -> Job:
         method, init, store = trial.config.method, trial.config.init, self.study.store
@@ -111,10 +103,15 @@ class JobMaker:
         return copy
 
 
-def _worth_caching(study: Prepared, configs: Collection[RunConfig]) -> bool:
-    """Whether the runs would earn back a pass over every frame, as a short study on much data does not."""
-    reads = sum(c.budget.steps * c.budget.batch_size for c in configs if not c.borrows_model)
-    return reads > study.plan.data.train_frames
+def caching_for(study: Prepared, configs: Collection[RunConfig]) -> Caching:
+    """A pass over every frame delays the start, so the runs must earn it back several times."""
+    total, trained = study.plan.data.train_frames, [config for config in configs if config.trains_here]
+    reads = [config.budget.steps * config.budget.batch_size for config in trained]
+    everywhere = [len(frames_to_use(config, total)) == total for config in trained]
+    if sum(itertools.compress(reads, everywhere)) > _PASSES * total:
+        return "whole"
+    rereads = len(trained) > len({config.seed for config in trained}) or not all(everywhere)
+    return sum(reads) > (min(total, FEW_FRAMES) if rereads else total)
 
 
 def _is_built_in(manifest: Manifest) -> bool:

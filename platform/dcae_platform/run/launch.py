@@ -8,6 +8,7 @@ from dcae_platform.data.dataset import reading
 from dcae_platform.engines.cluster import Cluster
 from dcae_platform.placement import Placement, place
 from dcae_platform.run.job_maker import JobMaker
+from dcae_platform.run.poses import store_poses
 from dcae_platform.run.preparation import Prepared
 from dcae_platform.run.trial_store import Trial
 from dcae_platform.worker import readiness
@@ -38,7 +39,7 @@ def make_ready(
         # Under a new name each time, or a copy of the folder would pass for the folder.
         with atomic.transient(study.out / study.plan.name, ".probe-") as mark:
             native = cluster.on_each(nodes, readiness.ready_node, samples, mark, placement.gpus > 0)
-    maker.store_poses(configs)
+    store_poses(cluster, maker, timed)
     study.precision.keep()
     precisions = sorted({config.precision for config in configs if config.trains_here})
     where = "an embedded Ray" if cluster.embedded else "the Ray cluster"

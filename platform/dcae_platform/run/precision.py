@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import torch
-
+from dcae_core import hardware
 from dcae_platform.placement import Request, place
 from dcae_platform.records.base import Record
 from dcae_platform.worker.readiness import has_native_bf16
@@ -30,7 +29,7 @@ class AutoPrecision:
             return cls(earlier.precision, path)
         native = _on_cluster(request) if ask_cluster else None
         if native is None:
-            native = has_native_bf16(torch.cuda.is_available() and request.gpus != 0)
+            native = has_native_bf16(request.gpus != 0 and "" in hardware.gpu_faults())
         return cls("bf16" if native else "fp32", path)
 
     def keep(self) -> None:

@@ -250,7 +250,7 @@ def whole_copy(out: Location, result: TrialResult) -> Location | None:
 
 
 def _without_precision(config: RunConfig) -> str:
-    return json.dumps(config.flat() | {"precision": None}, sort_keys=True)
+    return json.dumps(config.flat() | {"precision": None, "cuda_graphs": None}, sort_keys=True)
 
 
 def _finished(count: int) -> str:

@@ -41,7 +41,7 @@ def estimate_cost(
     configs: Sequence[RunConfig], data: Data, gpu: bool | None = None, threads: int = 1
 ) -> Cost:
     """The time of one worker, which by default has this machine's GPU, or one of its cores."""
-    device = hardware.device(gpu=torch.cuda.is_available() if gpu is None else gpu)
+    device = hardware.device(gpu=gpu)
     hardware.tune_process(threads)
     return Cost(
         sum(_seconds(alike, data, device) for alike in _by_method(configs)), hardware.describe(device)

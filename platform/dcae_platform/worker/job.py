@@ -20,6 +20,7 @@ from dcae_platform.versions import versions
 from dcae_platform.worker.own_metrics import OwnMetric
 from dcae_storage import atomic, locks
 from dcae_storage.bucket import Location
+from dcae_storage.cache import Caching
 from dcae_storage.layouts import Layout, layout_class
 
 _MAX_DEATHS = 3
@@ -41,7 +42,7 @@ class Job:
     folder: TrialFolder
     data: StoredData
     provenance: Provenance
-    build_cache: bool
+    build_cache: Caching
     model: TrialFolder | None = None  # The trial whose model it scores, if it trains none itself
     until: int | None = None  # The step at which it stops with a checkpoint, for a search to judge it
     pretrained: Location | None = None  # A copy of its ImageNet weights, where every node sees it
@@ -140,7 +141,7 @@ class RetryPolicy:
             return None
         message = (
             f"Its worker died {_MAX_DEATHS} times without getting further. If it ran out of memory, lower "
-            "budget.batch_size or --parallel."
+            f"budget.batch_size or --parallel. The last error was: {' '.join(str(error).split()[-40:])}"
         )
         return record_failure(job, error, message)
 

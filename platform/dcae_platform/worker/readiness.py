@@ -23,8 +23,8 @@ def ready_node(jobs: Sequence[Job], mark: Location, gpu: bool) -> bool:
     """
     for job in jobs:
         job.require_code()
-    if gpu and not torch.backends.cuda.is_built():
-        raise UsageError("Its PyTorch cannot use a GPU. Install a CUDA build there, or pass --gpus 0.")
+    if gpu and (fault := next(filter(None, hardware.gpu_faults() or [hardware.gpu_fault()]), None)):
+        raise UsageError(f"{fault} Install a build of PyTorch there that suits it, or pass --gpus 0.")
     _require(mark, "--out", mark.parent.parent)
     atomic.write(answer := mark.parent / f".{secrets.token_hex(8)}", b"")
     answer.unlink()
@@ -40,7 +40,7 @@ def ready_node(jobs: Sequence[Job], mark: Location, gpu: bool) -> bool:
 def has_native_bf16(gpu: bool) -> bool:
     if gpu and not torch.cuda.is_available():
         return False  # The check of the nodes names that fault.
-    return hardware.uses_bf16("auto", hardware.device(gpu=gpu))
+    return hardware.uses_bf16("auto", torch.device("cuda" if gpu else "cpu"))
 
 
 def pack(jobs: Sequence[Job], progress: Progress = SILENT) -> None:
@@ -51,6 +51,13 @@ def pack(jobs: Sequence[Job], progress: Progress = SILENT) -> None:
         data.validation(config, build_cache=job.build_cache, progress=progress)
         if config.trains_here:
             data.training(config, build_cache=job.build_cache, progress=progress)
+
+
+def store_poses(job: Job, clips: Sequence[int]) -> None:
+    """Estimate those that such a job reads in these clips, and put them under --out."""
+    job.require_code()
+    hardware.tune_process(1)
+    job.open_data().posed(job.config()).store_clips(clips)
 
 
 def _require(path: Location, flag: str, folder: Location) -> None:

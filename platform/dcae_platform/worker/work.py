@@ -25,7 +25,10 @@ _PROGRESS_INTERVAL_S = 0.5
 
 
 def run_alone(job: Job, placement: Placement) -> Outcome:
-    return run_trial(job, Workers(hardware.device(gpu=placement.gpus > 0)), placement.cpus)
+    device = hardware.device(gpu=placement.gpus > 0)
+    if placement.gpus:  # Trials that share a card must each plan for their own part of it.
+        torch.cuda.set_per_process_memory_fraction(float(placement.gpus))
+    return run_trial(job, Workers(device), placement.cpus)
 
 
 def run_trial(job: Job, workers: Workers, cpus: int) -> Outcome:

@@ -1,0 +1,54 @@
+"""Other releases of Ray and PyTorch, and cards that they cannot use."""
+
+import os
+import sys
+
+import pytest
+import torch
+
+from dcae_core import hardware
+from dcae_core.errors import UsageError
+from dcae_platform.engines import embedded
+from support import CHECKOUT, SWEEP, rows_of, run
+
+OLDEST = CHECKOUT / ".venv" / "oldest"
+
+
+def test_rays_private_names_are_in_one_module():
+    sources = {path.name: path.read_text() for path in (CHECKOUT / "platform").rglob("*.py")}
+    assert [name for name, text in sources.items() if "._private" in text or "._internal" in text] == [
+        "embedded.py"
+    ]
+
+
+def test_a_ray_that_cannot_be_kept_private_does_not_start(monkeypatch):
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    with pytest.raises(UsageError, match=r"lacks .*start_api_server.* set RAY_ADDRESS"):
+        embedded.start()
+
+
+def test_a_card_that_runs_no_kernel_is_left_out(monkeypatch, capsys):
+    monkeypatch.setattr(hardware, "gpu_faults", lambda: ["", "It has no kernel image.", ""])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    assert embedded.environment()["CUDA_VISIBLE_DEVICES"] == "4,7"
+    assert "no kernel image" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="It needs a machine with no GPU")
+def test_a_card_is_tried_and_not_only_counted(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert [("cannot use the GPU" in fault) for fault in hardware.gpu_faults.__wrapped__()] == [True, True]
+    assert hardware.device(gpu=None).type == "cpu"
+    with pytest.raises(UsageError, match="--gpus 0"):
+        hardware.device(gpu=True)
+
+
+@pytest.mark.skipif(not OLDEST.is_dir(), reason="make oldest installs the older Ray and PyTorch")
+def test_a_study_runs_on_the_oldest_ray_and_pytorch(streets, tmp_path):
+    path = os.pathsep.join(filter(None, [str(OLDEST), os.environ.get("PYTHONPATH")]))
+    flags = ["--data", streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 1, "--variant", "latent"]
+    run(sys.executable, SWEEP, *flags, env=os.environ | {"PYTHONPATH": path})
+    [row] = rows_of(tmp_path, "guidance_position")
+    record = (tmp_path / "trials" / row["trial_id"] / "result.json").read_text()
+    assert row["state"] == "complete" and '"2.59.' in record and '"2.13.' in record
