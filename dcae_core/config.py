@@ -49,7 +49,7 @@ class DataConfig(Settings):
 
 class LossConfig(Settings):
     depth_norm: DepthNorm = 1
-    """The depth loss: L1, L2, their sum, L1 plus each crop's RMSE, or Huber."""
+    """The depth loss: L1, L2, their sum, L1 plus 0.4 of each crop's RMSE, or Huber."""
     smoothness_weight: float = Field(0, ge=0)
     """The weight of the depth's mean absolute second differences, in metres."""
     photometric_weight: float = Field(0, ge=0)

@@ -14,7 +14,7 @@ from dcae_core.layers.warp import warp
 from dcae_core.methods.base import Method, predict
 
 _PHOTOMETRIC_STRIDES = (2, 4, 8, 16, 32)
-_RMS_WEIGHT = 1.0
+_RMS_WEIGHT = 0.4
 
 
 def depth_loss(depth_m: Tensor, batch: Batch, norm: DepthNorm) -> Tensor:

@@ -55,7 +55,7 @@ def test_a_payload_never_runs(tmp_path, zipped, kind):
 
     content = {"net": nconv_weights(), "args": argparse.Namespace(extra=Payload())}
     torch.save(content, tmp_path / "m.pt", _use_new_zipfile_serialization=zipped)
-    if zipped and kind != "exec":
+    if kind == "method" or (zipped and kind == "system"):
         with pytest.raises(UsageError, match="none of it was run"):
             imported(tmp_path / "m.pt")
     else:

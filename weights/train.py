@@ -2,7 +2,7 @@
 
     python weights/train.py
 
-It needs no data and no Ray. The frames take 2 GB of temporary disk.
+It needs no data and no Ray, and takes half an hour of one CPU core. The frames take 700 MB of temporary disk.
 """
 
 import argparse
@@ -28,12 +28,10 @@ from dcae_storage.scenes import rigs
 RECIPE: dict[str, Any] = {
     "data.target": "truth",
     "budget.steps": 30_000,
-    "budget.batch_size": 32,
-    "budget.crop_height": 96,
-    "budget.crop_width": 256,
+    "optimizer.learning_rate": 0.002,
     "budget.validations": 0,
 }
-_FRAMES, _CODES_PER_M = 6000, 256
+_FRAMES, _CODES_PER_M = 2000, 256
 
 
 class RigFrames:
@@ -105,7 +103,7 @@ def main() -> None:
     config = presets.dcae_plus().changed(RECIPE).changed({"budget.steps": given.steps})
     with tempfile.TemporaryDirectory() as folder:
         frames = RigFrames.simulate(Path(folder, "frames.npy"), given.frames)
-        hardware.tune_process(1 if torch.cuda.is_available() else cores)
+        hardware.tune_process(1)
         checkpoint = trained(config, frames, min(cores - 1, 12) * torch.cuda.is_available())
     atomic.write(given.out, checkpoint.to_bytes())
     print(f"Wrote {given.out}")

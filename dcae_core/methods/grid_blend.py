@@ -24,7 +24,6 @@ _WIDTHS = (1, 1.5, 2, 2)
 _SMALL_DIFFERENCE, _SLOPE, _CORRECTION, _BEYOND = 0.02, 0.1, 0.15, 0.3
 _USUAL_ERROR = 0.01  # As a share of the depth
 _ERROR_WEIGHT = 0.05
-_MOST_LOGIT = 20
 
 
 class GridBlendConfig(MethodConfig):
@@ -123,7 +122,7 @@ class GridBlend(Method):
         carried = (down * around.down).addcmul(across, around.across)
         at_centre = around.differences - F.pad(carried, (0, 0, 0, 0, 0, CANDIDATES - PLACED))
         # A softmax by hand, since ONNX Runtime's is slow along the channels.
-        shares = weights.clamp(-_MOST_LOGIT, _MOST_LOGIT).exp().split(CANDIDATES, dim=1)
+        shares = [(each - each.detach().amax(1, keepdim=True)).exp() for each in weights.split(CANDIDATES, 1)]
         blends = [(each * at_centre).sum(1, keepdim=True) / each.sum(1, keepdim=True) for each in shares]
         steps = torch.cat([-down - across, across - down, down - across, down + across], dim=1) / 2
         return torch.cat(blends, dim=1) + steps

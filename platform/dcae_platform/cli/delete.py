@@ -28,7 +28,8 @@ def delete(
 
     if not (names or unused or cache):
         raise UsageError("Name the studies or trials to delete, or give --unused or --cache.")
-    packs = [path for path in children(cache_folder() / "frames") if cache and path.suffix != ".lock"]
+    cached = [*children(cache_folder() / "frames"), *children(cache_folder() / "single-frames")]
+    packs = [path for path in cached if cache and path.suffix != ".lock"]
     with (
         planned(resolve_out(out), names or [], unused=unused)
         if names or unused

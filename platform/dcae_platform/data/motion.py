@@ -138,12 +138,13 @@ class Posed(View):
         self.store_clips(range(len(self._clips)), progress)
         supplied = sum(len(clip.numbers) for clip in self._clips if clip.supplied is not None)
         came = f" The poses of {supplied:,} frames came with the data." if supplied else ""
-        progress.note(self._summary(self._used.tolist()) + came)
+        judged = self._used if len(self._used) >= _PROBED else spread(len(self), _PROBED)
+        progress.note(self._summary(judged.tolist()) + came)
 
     def probe(self) -> None:
         """Refuse frames without poses, as `store` does, but from a few of them."""
         self.check_supplied()
-        tried = self._used[spread(len(self._used), _PROBED)].tolist()
+        tried = spread(len(self), _PROBED).tolist()
         posed = itertools.accumulate(not self._kind(index) for index in tried)
         if not any(count > self._least_share * len(tried) for count in posed):
             self._summary(tried)

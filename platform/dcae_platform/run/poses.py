@@ -9,6 +9,7 @@ from dcae_platform.run.job_maker import JobMaker, caching_for
 from dcae_platform.run.trial_store import Trial
 from dcae_platform.worker import readiness
 
+_LONG = 5000  # Frames, before which a few are tried
 _FRAMES_A_TASK = 200  # Fewer would not earn back the start of a process.
 
 
@@ -24,9 +25,10 @@ def store_poses(cluster: Cluster, maker: JobMaker, trials: Sequence[Trial]) -> N
         if not caching_for(study, [each.config for each in trials]):
             frames.probe()
             continue
-        shares = _shared_out(frames.work_left(), 2 * sum(node.cpus for node in cluster.nodes()))
-        if len(shares) > 1 and not cluster.embedded:  # On one machine, this process's threads have all cores.
+        if sum((costs := frames.work_left()).values()) > _LONG:
             frames.probe()
+        shares = _shared_out(costs, 2 * sum(node.cpus for node in cluster.nodes()))
+        if len(shares) > 1 and not cluster.embedded:  # On one machine, this process's threads have all cores.
             tasks = cluster.on_any(readiness.store_poses, maker.job(trial), shares)
             list(PROGRESS.track(tasks, len(shares), "Estimating poses"))
         frames.store(PROGRESS)

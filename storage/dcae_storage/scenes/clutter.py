@@ -122,6 +122,9 @@ def outdoors(rng: np.random.Generator) -> list[Thing]:
             add(x + dx, z, (0.14, 0.8, 0.14), 0, _turn(*rng.normal(0, 0.15, 3)))
     for x, z, turn in places(12):  # Anything else
         add(x, z, (rng.uniform(0.3, 2), rng.uniform(0.3, 2), rng.uniform(0.3, 2)), 0, turn)
+    for x, z, turn in places(8, 2):  # Kerbs, pavements, rails and verges
+        add(x, z / 2, (rng.choice([0.1, rng.uniform(1, 5)]), rng.uniform(0.04, 0.2), 70), 0, turn)
+        things[-1] = replace(things[-1], roughness_m=rng.choice([0, rng.uniform(0, 0.3)]))
     for x, z, turn in places(5, 14):  # Houses
         add(x, z + 10, (rng.uniform(5, 14), rng.uniform(3, 12), rng.uniform(5, 20)), 0, turn)
     for x, z, turn in places(4, 10):  # Banks and meadows

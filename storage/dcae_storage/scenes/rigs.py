@@ -1,5 +1,6 @@
 """Frames of random scenes, each from a rig of its own: another LiDAR, another camera, another mounting."""
 
+import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -71,7 +72,22 @@ def rig_frame(number: int) -> np.ndarray:
     inside = (z > 0.3) & (rows >= 0) & (rows < HEIGHT) & (columns >= 0) & (columns < WIDTH)
     sparse_m = np.full((HEIGHT, WIDTH), np.inf)
     np.minimum.at(sparse_m, (rows[inside], columns[inside]), z[inside])
-    return np.nan_to_num(np.stack([sparse_m, truth_m.reshape(HEIGHT, WIDTH)]), posinf=0).astype(np.float32)
+    return np.nan_to_num(np.stack([sparse_m, _as_measured(truth_m.reshape(HEIGHT, WIDTH))]), posinf=0).astype(
+        np.float32
+    )
+
+
+def _as_measured(truth_m: np.ndarray) -> np.ndarray:
+    """As truth from merged scans is, where the nearest of a pixel's points wins.
+
+    A pixel leans toward its nearer side, and the background right beside an edge has no sure depth.
+    """
+    holed_m = np.where(truth_m > 0, truth_m, 1e3).astype(np.float32)
+    beside_m, around_m = (
+        cv2.erode(holed_m, cv2.getStructuringElement(shape, (3, 3)))
+        for shape in (cv2.MORPH_CROSS, cv2.MORPH_RECT)
+    )
+    return np.where(holed_m > 1.15 * around_m + 0.3, 0, truth_m + 0.25 * (beside_m - truth_m)) * (truth_m > 0)
 
 
 def _rays(elevation: np.ndarray, azimuth: np.ndarray) -> np.ndarray:
