@@ -18,7 +18,7 @@ oldest: .venv/oldest
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'ray==2.59.*' 'torch==2.13.*'
 
 demo: install
-	$(BIN)/python sweeps/guidance_position.py --budget demo --out results
+	$(BIN)/python sweeps/guidance_position.py --method dcae --set method.guidance.weight=0.1 --budget demo --out results
 
 test: install
 	$(BIN)/pytest

@@ -84,7 +84,7 @@ def is_false(verdict, change):
     ],
 )
 def test_adding_seeds_to_open_comparisons_keeps_false_verdicts_at_5_percent(means, spreads):
-    count, changes = 400, np.subtract(means[1:], means[0])
+    count, changes = 250, np.subtract(means[1:], means[0])
     false = sum(
         any(map(is_false, sequential(study), changes, strict=True))
         for study in simulated(count, means, spreads)

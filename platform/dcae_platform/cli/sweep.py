@@ -62,7 +62,8 @@ def sweep_main(declared: Study | None) -> None:
     @app.command(help=declared.question if declared else "An ablation of one method, without a file.")
     def run(
         method: Annotated[
-            str | None, typer.Option(hidden=in_file, help="The method to vary. Default: dcae.")
+            str | None,
+            typer.Option(help="Another base for it." if in_file else "The method to vary. Default: dcae."),
         ] = None,
         vary: Annotated[
             list[str] | None,
@@ -125,15 +126,17 @@ def sweep_main(declared: Study | None) -> None:
             bool, typer.Option("--dry-run", help="List the trials and their cost, and run none.")
         ] = False,
     ) -> None:
+        from dcae_core import presets
         from dcae_platform import api, plugins
         from dcae_platform.cli import output
         from dcae_platform.worker import own_metrics
 
         if plugin:
             plugins.load(plugin)
-        if declared and (method or vary):
-            raise UsageError("--method and --vary are for dcae sweep without a name. Here, use --set.")
+        if declared and vary:
+            raise UsageError("--vary is for dcae sweep without a name. Here, use --set.")
         study = declared or _varied(method or "dcae", vary or [])
+        study = replace(study, base=presets.named(method)) if declared and method else study
         study = replace(study, metrics=[*study.metrics, *own_metrics.named(metrics or [])])
         if objective or maximise:
             study = replace(study, objective=objective or study.objective, maximise=maximise)
