@@ -15,7 +15,9 @@ install: .venv/.installed
 oldest: .venv/oldest
 
 .venv/oldest: | install
-	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'ray==2.59.*' 'torch==2.13.*'
+	$(BIN)/pip install --quiet --no-compile --target $@.partial 'torch==2.13.*'
+	$(BIN)/pip install --quiet --no-compile --target $@.partial --no-deps --upgrade 'ray==2.59.*'
+	mv $@.partial $@
 
 demo: install
 	$(BIN)/python sweeps/guidance_position.py --method dcae --set method.guidance.weight=0.1 --budget demo --out results

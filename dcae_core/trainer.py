@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from dcae_core import hardware, imagenet, memory, methods
+from dcae_core.adam import Adam
 from dcae_core.batch import Batch
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import RunConfig
@@ -89,9 +89,7 @@ class Trainer:
         self._objective = Objective(self.method, config.loss)
         self._synchronised = workers.synchronised(self._objective)
         self._norms = [layer for layer in self.method.modules() if isinstance(layer, nn.BatchNorm2d)]
-        self._optimizer = torch.optim.Adam(
-            _groups(self.method), weight_decay=config.optimizer.weight_decay, fused=True
-        )
+        self._optimizer = Adam(self.method, config.optimizer.weight_decay)
 
     def run(self, until: int | None = None) -> Iterator[int]:
         """Train to the budget's end, or to `until`, which must be a step with a validation.
@@ -114,24 +112,12 @@ class Trainer:
 
     def checkpoint(self) -> Checkpoint:
         """All that `resume` needs."""
-        optimizer = {
-            f"optimizer.{index}.{name}": value
-            for index, state in self._optimizer.state_dict()["state"].items()
-            for name, value in state.items()
-        }
         notes = {"step": self.step, "curve": [asdict(point) for point in self.curve]}
-        return Checkpoint(self.config, self.method.state_dict(), notes, optimizer)
+        return Checkpoint(self.config, self.method.state_dict(), notes, self._optimizer.state())
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.method.load_state_dict(checkpoint.weights)
-        parameters = [each for group in self._optimizer.param_groups for each in group["params"]]
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in checkpoint.optimizer.items():
-            _, index, name = key.split(".")
-            # Fused Adam walks raw memory, so each moment needs its parameter's channels-last strides.
-            like = parameters[int(index)] if name != "step" else value
-            state.setdefault(int(index), {})[name] = torch.empty_like(like).copy_(value)
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
+        self._optimizer.resume(checkpoint.optimizer)
         self.step = checkpoint.notes["step"]
         self.curve = [CurvePoint(**point) for point in checkpoint.notes["curve"]]
 
@@ -153,8 +139,6 @@ class Trainer:
         settings, steps = self.config.optimizer, self.config.budget.steps
         warm_up = (self.step + 1) / max(settings.warm_up * steps, 1)
         decay = (1 + math.cos(math.pi * self.step / steps)) / 2
-        for group in self._optimizer.param_groups:
-            group["lr"] = settings.learning_rate * min(warm_up, decay) * group["rate_factor"]
         # For methods that draw random numbers, such as dropout.
         torch.manual_seed(
             np.random.default_rng([self.config.seed, self.step, self.workers.rank]).integers(2**62)
@@ -165,7 +149,7 @@ class Trainer:
         if self.replays and self._replayed is None:
             self._replayed = CudaGraphStep(self._forward_backward)
         values = (self._replayed or self._forward_backward)(batch)
-        self._optimizer.step()
+        self._optimizer.step(settings.learning_rate * min(warm_up, decay))
         self.step += 1
         return values
 
@@ -173,7 +157,7 @@ class Trainer:
         self.method.train()
         for norm in self._norms:
             norm.train(not self._frozen)
-        self._optimizer.zero_grad()
+        self.method.zero_grad()
         rounding = torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16)
         with hardware.without_tf32(tuned=True):
             with rounding, memory.saving(self.method, self.saving):
@@ -251,14 +235,3 @@ def _saving(config: RunConfig, train: FrameSource, workers: Workers) -> memory.S
         if max(workers.gather(step_bytes(config, train, workers, saving))) * _HEADROOM < free:
             return saving
     return "offload"
-
-
-def _groups(method: Method) -> list[dict[str, Any]]:
-    """For the optimiser: the method's own groups, and before them one for all other parameters."""
-    groups: list[dict[str, Any]] = []
-    for group in method.parameter_groups():
-        decay = {} if group.weight_decay is None else {"weight_decay": group.weight_decay}
-        groups.append({"params": list(group.parameters), "rate_factor": group.rate_factor, **decay})
-    grouped = {parameter for group in groups for parameter in group["params"]}
-    rest = [parameter for parameter in method.parameters() if parameter not in grouped]
-    return [{"params": rest, "rate_factor": 1}, *groups]

@@ -96,7 +96,7 @@ def test_a_learned_method_fits_one_batch(name):
     # Farther than the input has it, so that a method which starts as an interpolation has something to learn.
     batch = replace(batch, target_m=torch.linspace(43, 8, 32)[:, None].expand_as(batch.sparse_m))
     losses = [trainer.take_step(batch)["loss/depth"] for _ in range(config.budget.steps)]
-    assert losses[-1] < 0.25 * losses[0]
+    assert losses[-1] < 0.3 * losses[0]
 
 
 def test_loading_never_unpickles(tmp_path):

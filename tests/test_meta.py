@@ -42,12 +42,12 @@ class OneDevice(TorchDispatchMode):
 
 @contextmanager
 def on_meta():
-    """It has no autocast, no fused Adam and no foreach kernels."""
-    autocast, adam, clip = torch.autocast, torch.optim.Adam, torch.nn.utils.clip_grad_norm_
+    """It has no autocast, no fused Adam and no foreach kernels. Those are PyTorch's own, in any case."""
+    autocast, clip = torch.autocast, torch.nn.utils.clip_grad_norm_
     with ExitStack() as stack:
         for name, stand_in in {
             "torch.autocast": lambda _, *rest, **options: autocast("cpu", *rest, **options),
-            "torch.optim.Adam": lambda groups, **options: adam(groups, **options | {"fused": False}),
+            "dcae_core.adam.adam": lambda *_, **__: None,
             "torch.nn.utils.clip_grad_norm_": lambda parameters, most, **_: clip(
                 parameters, most, foreach=False
             ),

@@ -83,7 +83,9 @@ def test_the_worst_frames_are_pictured_by_the_first_seeds_own_model(study, resul
         (given[0], lambda at: frames.image(at, ALL, ALL)),
         (
             predictions[0],
-            lambda at: coloured_depth(model(frames.sparse_m(at, ALL, ALL)), ranges_m(indoor=False)[0]),
+            lambda at: coloured_depth(
+                model(frames.sparse_m(at, ALL, ALL), dense=True), ranges_m(indoor=False)[0]
+            ),
         ),
     ):
         distances = [np.abs(pixels(picture.content) - expected(each)).mean() for each in range(len(frames))]
@@ -203,5 +205,5 @@ def test_no_table_is_cut_off(results, page, monkeypatch, media, width):
     lines = """all => all.map(cell => {
         const text = new Range(); text.selectNodeContents(cell); return text.getClientRects().length
     })"""
-    assert set(page.locator(".best td.number").evaluate_all(lines)) == {1}
+    assert set(cells.and_(page.locator(".number")).evaluate_all(lines)) == {1}
     assert cells.and_(page.locator(".worse")).count() == 1

@@ -114,7 +114,7 @@ def test_results_avoid_a_folder_that_ray_evicts(tmp_path, monkeypatch):
 def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
     done = run(sys.executable, SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
     assert "15 trials, 15 to run." in done.stdout and "synthetic" in done.stdout
-    assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", done.stdout) and " 0:00:00" not in done.stdout
+    assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", done.stdout) and "cost: 0:00:00" not in done.stdout
     assert not (tmp_path / "out").exists()
 
 

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
@@ -134,7 +135,12 @@ def test_bad_trials_spoil_only_themselves(own_streets, tmp_path):
     assert image.name in message and rows[0]["trial_id"] == rows[1]["trial_id"]
     states = {run.data.tags["state"]: run.info.status for run in mlflow_runs(tmp_path / "out", "own")[2]}
     assert states == {"complete": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
-    assert "1 to run" in run(*own_sweep(tmp_path, own_streets, variants, "--dry-run")).stdout
+    assert (
+        "1 to run"
+        in subprocess.run(
+            own_sweep(tmp_path, own_streets, variants, "--dry-run"), capture_output=True, text=True
+        ).stdout
+    )
 
 
 def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
@@ -148,6 +154,7 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     with subprocess.Popen(command, env=environment) as driver:
 
         def ended():
+            time.sleep(0.7)  # Looking costs about as much as the study.
             with suppress(psutil.Error):
                 for process in (
                     psutil.Process(driver.pid),

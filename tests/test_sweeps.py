@@ -1,4 +1,4 @@
-"""The shipped sweeps. Those that need machinery of their own run whole, on Ray."""
+"""The shipped sweeps. Those that need machinery of their own run whole."""
 
 import runpy
 import sys
@@ -8,8 +8,12 @@ import torch
 
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
+from dcae_platform.api import Flags, plan_study
 from dcae_platform.data.dataset import Data
+from dcae_platform.report.terminal import print_tables
+from dcae_platform.run.runner import run_study
 from dcae_platform.study import Ablation
+from studies import trained
 from support import SWEEP, mlflow_runs, rows_of, run
 
 STUDIES = {path.stem: runpy.run_path(str(path))["study"] for path in SWEEP.parent.glob("*.py")}
@@ -19,6 +23,11 @@ ABLATIONS = sorted(name for name, study in STUDIES.items() if isinstance(study, 
 def sweep(name, out, *flags):
     flags = ("--out", out, "--budget", "smoke", "--seeds", 1, "--set", "method.width=8", *flags)
     return run(sys.executable, SWEEP.with_stem(name), *flags)
+
+
+def planned(name, data, out):
+    flags = Flags(budget="smoke", seeds=1, changes={"method.width": 8})
+    return plan_study(STUDIES[name], data and str(data), str(out), flags)
 
 
 @pytest.mark.parametrize("name", ABLATIONS)
@@ -65,15 +74,18 @@ def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_pat
     assert {row["checkpoint"] for row in rows} == models and len(models) == 2
     assert {child.info.status for child in mlflow_runs(tmp_path, "input_density")[2]} == {"FINISHED"}
 
-    assert "Trials done so far: 1 of 6" in sweep("guidance_source", tmp_path, "--data", streets).stderr
+    source = planned("guidance_source", streets, tmp_path)
+    assert len({cell.trial_id for cell in source.plan.trials} - {trial.id for trial in source.pending()}) == 1
+    run_study(trained(source))
     rows = {row["variant"]: row for row in rows_of(tmp_path, "guidance_source")}
     assert rows["grey as latent"]["checkpoint"] == rows["grey"]["checkpoint"] in models
     assert len({row["rmse_mm"] for row in rows.values()}) == 6
-    assert "Running on" not in sweep("guidance_source", tmp_path, "--data", streets).stderr
+    assert not planned("guidance_source", streets, tmp_path).pending()
     assert (tmp_path / "index.html").read_text().count("/report.html") == 2
 
 
-def test_nyu_runs_on_synthetic_rooms_and_reports_metres(tmp_path):
-    table = sweep("nyu", tmp_path).stdout
+def test_nyu_runs_on_synthetic_rooms_and_reports_metres(tmp_path, capsys):
+    print_tables(run_study(trained(planned("nyu", None, tmp_path))))
+    table = capsys.readouterr().out
     assert all(word in table for word in ("synthetic", "228x304", "RMSE m ", "REL", "δ1"))
     assert all(0 < row["rmse_m"] < 5 and row["frames"] == 4 for row in rows_of(tmp_path, "nyu"))

@@ -1,17 +1,20 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from dcae_core import presets
+from dcae_core.adam import Adam
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.data.points import see_through
 from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.metrics import mean_scores
-from dcae_core.trainer import Trainer
+from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from support import files_of, small
+from support import CPU, batch_of, files_of, small
 
 ALONE = Workers(torch.device("cpu"))
 
@@ -100,3 +103,17 @@ def test_image_controls_change_the_image_alone(streets):
     assert torch.equal(own.sparse_m, other.sparse_m) and torch.equal(own.sparse_m, constant.sparse_m)
     assert not any(torch.equal(ours, theirs) for ours, theirs in zip(own.image, other.image, strict=True))
     assert len(other.image.unique()) > 50 and len(constant.image.unique()) == 1
+
+
+def test_our_adam_takes_the_steps_of_pytorchs():
+    ours, theirs = (initial_method(small("nconv"), CPU) for _ in range(2))
+    steps = (
+        partial(Adam(ours, 0.1).step, 0.01),
+        torch.optim.Adam(theirs.parameters(), 0.01, weight_decay=0.1).step,
+    )
+    for method, step in zip((ours, theirs), steps, strict=True):
+        for _ in range(3):
+            method.zero_grad()
+            method(batch_of().sparse_m).depth_m.mean().backward()
+            step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -61,7 +61,7 @@ class Cluster:
         self, nodes: Sequence[Node], function: Callable[..., Answer], *arguments: object
     ) -> list[Answer]:
         """Call it on all the nodes at once. The first error is raised; a node that dies is passed over."""
-        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(function)
+        task: Any = ray.remote(num_cpus=0, max_calls=_most_calls(nodes), max_retries=0)(function)
         calls = {
             task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)).remote(
                 *arguments
@@ -90,7 +90,7 @@ class Cluster:
         self, function: Callable[..., object], first: object, seconds: Sequence[object]
     ) -> Iterator[None]:
         """Call it once for each second argument, on a core each, and yield as the calls end in any way."""
-        task: Any = ray.remote(num_cpus=1, max_calls=1)(function)
+        task: Any = ray.remote(num_cpus=1, max_calls=_most_calls(self.nodes()))(function)
         calls = [task.remote(first, second) for second in seconds]
         while calls:
             _, calls = ray.wait(calls)
@@ -100,9 +100,9 @@ class Cluster:
         self, placement: Placement, function: Callable[..., Answer], *arguments: object
     ) -> Answer | None:
         """Call it with the resources of one worker. None if it fails, however that happens."""
-        task: Any = ray.remote(num_cpus=placement.cpus, num_gpus=placement.gpus, max_calls=1, max_retries=0)(
-            function
-        )
+        task: Any = ray.remote(
+            num_cpus=placement.cpus, num_gpus=placement.gpus, max_calls=int(placement.gpus > 0), max_retries=0
+        )(function)
         try:
             return ray.get(task.remote(*arguments))
         except ray.exceptions.RayError:
@@ -123,6 +123,11 @@ class NodeWaiter:
             say(f"Waiting for nodes. {self._placement.shortfall(nodes)}")
             self._due = time.monotonic() + _REMINDER_S
         return False
+
+
+def _most_calls(nodes: Sequence[Node]) -> int:
+    """A process that is kept (0) has PyTorch loaded for a trial. One that has seen all the GPUs must go."""
+    return int(any(node.gpus for node in nodes))
 
 
 def unwrapped(error: BaseException) -> BaseException:

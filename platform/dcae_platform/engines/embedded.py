@@ -63,11 +63,15 @@ def environment() -> dict[str, str]:
 
 
 def start() -> None:
+    _private("ray._raylet:Config.initialize")("")  # It read RAY_AUTH_MODE when it was imported.
     # Ray's API server asks the cloud metadata addresses who hosts it, even with usage statistics off and
     # no dashboard. No setting stops that, and nothing here needs the server, so it is not started.
     with (
         _replaced("ray._private.node:Node.start_api_server", mock.Mock()),
         _replaced("ray._private.ray_constants:ENABLE_RAY_CLUSTER", False),
+        # Nothing scales, and no log is shown, so these two processes would only delay the start.
+        _replaced("ray._private.node:Node.start_monitor", mock.Mock()),
+        _replaced("ray._private.node:Node.start_log_monitor", mock.Mock()),
     ):
         ray.init(
             "local",
