@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 _HERE = Path(__file__).parent
-_TRIALS = 10  # Of one seed
-_SHORT = {"budget.steps": 125}  # About 5 s of tuned training
-_TRIVIAL = {"budget.steps": 1, "budget.validations": 0, "budget.validation_frames": 1}
+_VARIANTS, _TRIALS = 5, 10
+_SHORT = {"budget.steps": 125, "method.stride": 4}  # About 5 s of tuned training
+_TRIVIAL = {"budget.steps": 1, "method.stride": 4, "budget.validations": 0, "budget.validation_frames": 1}
 
 
 def study(data: Path) -> tuple[float, float, str]:
@@ -39,7 +39,7 @@ def _stock_s(data: Path, trials: int, settings: dict[str, Any]) -> float:
 def _ours_s(data: Path, trials: int, settings: dict[str, Any]) -> float:
     changes = [f"--set={key}={value}" for key, value in settings.items()]
     sweep = _HERE.parent / "sweeps/guidance_position.py"
-    return _timed(sweep, "--data", data, "--out", "OUT", "--seeds", trials // _TRIALS, *changes)
+    return _timed(sweep, "--data", data, "--out", "OUT", "--seeds", trials // _VARIANTS, *changes)
 
 
 def _timed(*arguments: object) -> float:

@@ -77,15 +77,21 @@ class LazyPlane:
         return self._kept.read(index, shape, rows, columns, partial(source.read, index))
 
 
-def open_plane(source: FilePlane, *, build: Caching, progress: Progress = SILENT) -> Plane:
-    """The packed form of a plane if it exists or may be built and fits; otherwise the files themselves."""
+def open_plane(
+    source: FilePlane, *, build: Caching, used: int | None = None, progress: Progress = SILENT
+) -> Plane:
+    """The packed form of a plane if it exists or may be built and fits; otherwise the files themselves.
+
+    `used` says how many of its frames will be read.
+    """
     folder = cache_folder() / "frames"
     if packed := _existing(folder, source, progress):
         return packed
     if not build:
         return source
     slot = f"{path_key(source.root)}-{source.split}-{source.name}"
-    if build != "whole" and len(source) > FEW_FRAMES:
+    seldom = used is not None and len(source) > max(4 * used, FEW_FRAMES // 10)
+    if build != "whole" and (seldom or len(source) > FEW_FRAMES):
         return LazyPlane(source, slot)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / f"{slot}.lock"):

@@ -47,6 +47,7 @@ class Frames:
             name: open_plane(
                 FilePlane(manifest, split, name),
                 build=name not in uncached and build_cache,
+                used=len(self),
                 progress=progress,
             )
             for name in planes
