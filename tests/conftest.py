@@ -18,6 +18,14 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
+SLOWEST = ["cluster", "study", "faults", "bucket", "search", "supervision", "tutorial", "sweeps", "versions"]
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that both processes are busy to the end."""
+    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
