@@ -1,24 +1,28 @@
-"""The rows that time one piece of work, on one core or on a GPU. None needs Ray."""
+"""The rows that time one piece of work, on one core or on a GPU. None needs Ray.
+
+The plain side runs this file on the release's code, so its imports are names that both have.
+"""
 
 import functools
+import importlib
 import itertools
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from multiprocessing import get_context
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-import plain
+import release
 from dcae_core import hardware, metrics, presets
 from dcae_core.config import RunConfig
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.data.source import ALL
 from dcae_core.evaluator import complete
+from dcae_core.layers.propagation import NEIGHBOURS, NonLocal, propagate
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_storage import index
@@ -26,34 +30,42 @@ from dcae_storage.frames import Frames
 from dcae_storage.manifest import Manifest
 from dcae_storage.planes import PlaneName
 
-_ROUNDS, _ROUND_S = 5, 0.5
-_SCORED_FRAMES = 1000
+_ROUNDS, _ROUND_S, _ROW_S = 5, 0.5, 15
+_SCORED_FRAMES, _PROPAGATION_STEPS = 1000, 18
+_LARGE_ON_A_CPU = {"budget.batch_size": 1, "budget.crop_height": 96, "budget.crop_width": 320}
 
 Work = Callable[[], object]
 
 
-def compare(row: str, data: Path, device: str, budget: str) -> tuple[float, float, str]:
-    """The median seconds of the plain and of our form, and a remark.
+@dataclass(frozen=True)
+class Case:
+    row: str
+    data: Path
+    device: str
+    budget: str
 
-    They take turns, each in a process of its own, since our tuning of the allocator cannot be undone.
-    """
-    with (
-        ProcessPoolExecutor(1, get_context("spawn")) as one,
-        ProcessPoolExecutor(1, get_context("spawn")) as other,
-    ):
-        rounds = [
-            [
-                pool.submit(_seconds, row, ours, data, device, budget).result()
-                for ours, pool in enumerate((one, other))
-            ]
-            for _ in range(1 if row == "score" else _ROUNDS)
-        ]
+    @property
+    def config(self) -> RunConfig:
+        """A network at its published size, which the release gave only at `paper`."""
+        name = self.row.partition("_")[2]
+        large = name in ("s2d", "nlspn")
+        preset = presets.named(name) if large else presets.dcae_paper().changed({"method.stride": 2})
+        config = preset.model_copy(update={"budget": preset.with_budget(self.budget).budget})
+        return config.changed(_LARGE_ON_A_CPU) if large and self.device == "cpu" else config
+
+
+def compare(case: Case) -> tuple[float, float, str]:
+    """The median seconds of the plain and of our form, and a remark. They take turns."""
+    with release.process(ours=False) as old, release.process(ours=True) as new:
+        rounds: list[list[float]] = []
+        while len(rounds) < _ROUNDS and sum(map(sum, rounds)) < _ROW_S:
+            rounds.append([pool.submit(_seconds, case, pool is new).result() for pool in (old, new)])
         plain_s, ours_s = map(statistics.median, zip(*rounds, strict=True))
-        return plain_s, ours_s, other.submit(_remark, row, ours_s, data, device, budget).result()
+        return plain_s, ours_s, new.submit(_remark, case, ours_s).result()
 
 
-def _seconds(row: str, ours: int, data: Path, device: str, budget: str) -> float:
-    return _timed(_work(row, bool(ours), data, torch.device(device), budget), device)
+def _seconds(case: Case, ours: bool) -> float:
+    return _timed(_work(case, ours), case.device)
 
 
 def _timed(work: Work, device: str) -> float:
@@ -68,19 +80,14 @@ def _timed(work: Work, device: str) -> float:
 
 
 @functools.cache
-def _work(row: str, ours: bool, data: Path, device: torch.device, budget: str) -> Work:
+def _work(case: Case, ours: bool) -> Work:
     torch.set_num_threads(1)
     if ours:
         hardware.tune_process(1)
-    kind, _, name = row.partition("_")
-    preset = presets.named(name or "dcae-paper")
-    if device.type == "cpu" and (small := presets.small_name(preset)):
-        preset = presets.named(small)
-    config = preset.with_budget(budget)
-    work = {"train": _train, "infer": _infer, "load": _load, "score": _score}[kind](
-        config, ours, data, device
-    )
-    for _ in range(0 if kind == "score" else 4):
+    kind = case.row.partition("_")[0]
+    makers = {"train": _train, "infer": _infer, "propagation": _propagation, "load": _load, "score": _score}
+    work = makers[kind](case, None if ours else importlib.import_module("plain"))
+    for _ in range(0 if kind == "score" else 4 if case.device == "cuda" else 1):
         work()
     return work
 
@@ -91,64 +98,95 @@ def _split(data: Path) -> tuple[Manifest, str]:
     return manifest, "val_selection" if "val_selection" in manifest.splits else "val"
 
 
-def _frames(data: Path, config: RunConfig, *planes: PlaneName) -> Frames:
-    image: list[PlaneName] = [config.training_image] if config.training_image else []
-    return Frames(*_split(data), ["sparse", *planes, *image], build_cache=True)
+def _frames(case: Case) -> Frames:
+    image: list[PlaneName] = [kind] if (kind := case.config.training_image) else []
+    return Frames(*_split(case.data), ["sparse", "truth", *image], build_cache=True)
 
 
-def _train(config: RunConfig, ours: bool, data: Path, device: torch.device) -> Work:
-    frames = _frames(data, config, "truth")
+def _train(case: Case, plain: Any) -> Work:
+    config, frames, device = case.config, _frames(case), torch.device(case.device)
     batch = TrainingBatches(frames, config, range(config.budget.batch_size))[0].to(device)
-    if ours:
-        trainer = Trainer(config, frames, frames, Workers(device))
+    if plain:
+        batch = replace(batch, image=None if batch.image is None else batch.image.contiguous())
+        return functools.partial(plain.Training(config, device).step, batch)
+    trainer = Trainer(config, frames, frames, Workers(device))
 
-        def step() -> None:
-            trainer.step = 0  # Later ones may have frozen batch norms, which the plain form has not.
-            trainer.take_step(batch)
+    def step() -> None:
+        trainer.step = 0  # So that the run never ends
+        trainer.take_step(batch)
 
-        return step
-    batch = replace(batch, image=None if batch.image is None else batch.image.contiguous())
-    return functools.partial(plain.Training(config, device).step, batch)
-
-
-def _infer(config: RunConfig, ours: bool, data: Path, device: torch.device) -> Work:
-    sparse_m = _frames(data, config).sparse_m(0, ALL, ALL)
-    if ours:
-        method = initial_method(config, device)
-        return lambda: complete(method, sparse_m, None, device).depth_m.cpu()
-    return functools.partial(plain.Training(config, device).predict, sparse_m)
+    return step
 
 
-def _load(config: RunConfig, ours: bool, data: Path, device: torch.device) -> Work:
-    size, steps = config.budget.batch_size, itertools.count()
-    if ours:
-        batches = TrainingBatches(_frames(data, config), config, range(size))
+def _infer(case: Case, plain: Any) -> Work:
+    """Ours is the call that users make, with its checks and its mask of unknown pixels."""
+    config, frames, device = case.config, _frames(case), torch.device(case.device)
+    sparse_m = frames.sparse_m(0, ALL, ALL)
+    pixels = frames.image(0, ALL, ALL) if config.method.inference_image else None
+    if not plain:
+        model = importlib.import_module("dcae_platform.inference.model").Model
+        return functools.partial(model(config, initial_method(config, device), {}, device), sparse_m, pixels)
+    method = plain.Training(config, device).method.eval()
+
+    def predict() -> object:
+        image = (
+            None if pixels is None else torch.tensor(pixels).permute(2, 0, 1)[None].contiguous().to(device)
+        )
+        with torch.no_grad(), plain.default_layout():
+            return method(torch.from_numpy(sparse_m)[None, None].to(device), image).depth_m.cpu()
+
+    return predict
+
+
+def _propagation(case: Case, plain: Any) -> Work:
+    """The same call on both sides. The release's takes a `grid_sample` in each step."""
+    budget, _ = case.config.budget, torch.manual_seed(0)
+    depth_m, weights, offsets = (
+        torch.randn(budget.batch_size, channels, budget.crop_height, budget.crop_width, device=case.device)
+        for channels in (1, NEIGHBOURS, 2 * NEIGHBOURS)
+    )
+    inputs = [each.requires_grad_() for each in (depth_m.exp(), weights.softmax(1) / 2, offsets)]
+
+    def work() -> object:
+        result = propagate(inputs[0], inputs[1], NonLocal(inputs[2]), _PROPAGATION_STEPS)
+        return torch.autograd.grad(result.sum(), inputs)
+
+    return work
+
+
+def _load(case: Case, plain: Any) -> Work:
+    config, steps = case.config, itertools.count()
+    size = config.budget.batch_size
+    if not plain:
+        batches = TrainingBatches(_frames(case), config, range(size))
         return lambda: batches[next(steps)]
-    crops = plain.Crops(*_split(data), config)
+    crops = plain.Crops(*_split(case.data), config)
     return lambda: torch.utils.data.default_collate([crops[next(steps) % len(crops)] for _ in range(size)])
 
 
-def _score(config: RunConfig, ours: bool, data: Path, device: torch.device) -> Work:
-    frames, method = _frames(data, config, "truth"), initial_method(presets.named("ip-basic"), device)
+def _score(case: Case, plain: Any) -> Work:
+    frames, cpu = _frames(case), torch.device("cpu")
+    method = initial_method(presets.named("ip-basic"), cpu)
     maps = [
         (frames.truth_m(at, ALL, ALL), frames.sparse_m(at, ALL, ALL)) for at in range(min(len(frames), 10))
     ]
-    predicted = [complete(method, sparse_m, None, device).depth_m[0, 0].cpu().numpy() for _, sparse_m in maps]
-    score = metrics.score_frame if ours else plain.score
+    predicted = [complete(method, sparse_m, None, cpu).depth_m[0, 0].numpy() for _, sparse_m in maps]
+    score = plain.score if plain else metrics.score_frame
     return lambda: [score(predicted[at % len(maps)], *maps[at % len(maps)]) for at in range(_SCORED_FRAMES)]
 
 
-def _remark(row: str, seconds: float, data: Path, device: str, budget: str) -> str:
-    if row == "load":
-        whole_s = (
-            _seconds(row, True, data, device, "paper") / presets.dcae().with_budget("paper").budget.batch_size
-        )
-        return f"for a batch; whole frames load at {1 / whole_s:,.0f} a second"
-    if row == "score":
+def _remark(case: Case, seconds: float) -> str:
+    if case.row == "load":
+        whole = replace(case, budget="paper")
+        return f"whole frames load at {whole.config.budget.batch_size / _seconds(whole, True):,.0f} a second"
+    if case.row in ("score", "propagation"):
         return ""
+    work, device = _work(case, True), case.device
+    if case.row.startswith("train") and device == "cuda":  # A replayed step hides its arithmetic.
+        return f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB at the peak"
     with FlopCounterMode(display=False) as counter:
-        _work(row, True, data, torch.device(device), budget)()
-    bf16 = row.startswith("train") and hardware.uses_bf16("auto", torch.device(device))
+        work()
+    bf16 = case.row.startswith("train") and hardware.uses_bf16("auto", torch.device(device))
     side = 8192 if device == "cuda" else 1024
     matrix = torch.rand(side, side, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
     # Also as a convolution over 16 images, since that can be the quicker way to an fp32 product on a CPU.

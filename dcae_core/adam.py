@@ -9,42 +9,51 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from dcae_core import muon
+from dcae_core.config import OptimizerConfig
 from dcae_core.methods.base import Method, ParameterGroup
 
 _PARTS = ("exp_avg", "exp_avg_sq", "step")
 
 
 class Adam:
-    def __init__(self, method: Method, weight_decay: float) -> None:
+    def __init__(self, method: Method, config: OptimizerConfig) -> None:
         own = [(list(group.parameters), group) for group in method.parameter_groups()]
         grouped = {parameter for parameters, _ in own for parameter in parameters}
         rest = [parameter for parameter in method.parameters() if parameter not in grouped]
-        self._groups, self._weight_decay = [(rest, ParameterGroup(rest)), *own], weight_decay
+        self._groups, self._config = [(rest, ParameterGroup(rest)), *own], config
         self._parameters = [parameter for parameters, _ in self._groups for parameter in parameters]
         self._state: dict[Tensor, tuple[Tensor, ...]] = {}
 
+    @torch.no_grad()
     def step(self, rate: float) -> None:
         for parameters, group in self._groups:
-            if not (moved := [each for each in parameters if each.grad is not None]):
+            decay = self._config.weight_decay if group.weight_decay is None else group.weight_decay
+            gradients: dict[Tensor, Tensor] = {
+                each: each.grad for each in parameters if each.grad is not None
+            }
+            for kernel in [each for each in gradients if each.ndim > 1 and self._config.kernels == "muon"]:
+                gradient = gradients.pop(kernel).add(kernel, alpha=decay)
+                muon.step(kernel, gradient, self._state_of(kernel)[0], rate * group.rate_factor)
+            if not gradients:
                 continue
-            means, squares, steps = map(list, zip(*map(self._state_of, moved), strict=True))
-            with torch.no_grad():
-                adam(
-                    list[Tensor](moved),
-                    [each.grad for each in moved if each.grad is not None],
-                    means,
-                    squares,
-                    [],
-                    steps,
-                    fused=True,
-                    amsgrad=False,
-                    beta1=0.9,
-                    beta2=0.999,
-                    lr=rate * group.rate_factor,
-                    weight_decay=self._weight_decay if group.weight_decay is None else group.weight_decay,
-                    eps=1e-8,
-                    maximize=False,
-                )
+            means, squares, steps = map(list, zip(*map(self._state_of, gradients), strict=True))
+            adam(
+                list(gradients),
+                list(gradients.values()),
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate * group.rate_factor,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
 
     def state(self) -> dict[str, Tensor]:
         return {

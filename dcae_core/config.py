@@ -61,6 +61,8 @@ class OptimizerConfig(Settings):
 
     learning_rate: float = Field(1e-3, gt=0)
     """The highest learning rate of the schedule."""
+    kernels: Literal["adam", "muon"] = "adam"
+    """What steps the layers' weights. Biases and gains always have Adam."""
     warm_up: float = Field(0.05, ge=0, le=1)
     """The share of the steps over which the rate rises."""
     max_gradient_norm: float = Field(1.0, gt=0)

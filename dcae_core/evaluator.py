@@ -6,7 +6,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from dcae_core.errors import UsageError
 from dcae_core.methods.base import Method, predict
 from dcae_core.metrics import FrameScores, Metric, fill_holes, score_frame
 from dcae_core.workers import Workers
-
-TIMED_RUNS = 3
 
 
 class Diverged(Exception):
@@ -46,18 +44,17 @@ class Completed:
         return all(np.isfinite(each).all() for each in (self.depth_m, self.confidence) if each is not None)
 
 
-def timed_prediction(method: Method, frames: FrameSource, device: torch.device) -> tuple[Prediction, float]:
-    """The first frame's, and the median milliseconds from its input to its depth on the host.
+@dataclass
+class Seen:
+    """What scoring leaves beside the scores, on one worker."""
 
-    The median of three leaves out a first run that has to warm up.
-    """
-    (sparse_m, pixels), times_s = _inputs(method, frames, 0), []
-    for _ in range(TIMED_RUNS):
-        started = time.perf_counter()
-        prediction = complete(method, sparse_m, pixels, device, frames.intrinsics(0))
-        prediction.depth_m.cpu()  # The copy waits for a GPU to finish.
-        times_s.append(time.perf_counter() - started)
-    return prediction, 1000 * statistics.median(times_s)
+    first: Prediction | None = None
+    times_s: list[float] = field(default_factory=list)
+
+    @property
+    def latency_ms(self) -> float:
+        """From a frame's input to its depth on the host. The median leaves out the warming up."""
+        return 1000 * statistics.median(self.times_s)
 
 
 def _inputs(method: Method, frames: FrameSource, index: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -81,11 +78,22 @@ def complete(
 
 
 def score(
-    method: Method, frames: FrameSource, index: int, device: torch.device, metrics: Sequence[Metric] = ()
+    method: Method,
+    frames: FrameSource,
+    index: int,
+    device: torch.device,
+    metrics: Sequence[Metric] = (),
+    seen: Seen | None = None,
 ) -> FrameScores:
     sparse_m, pixels = _inputs(method, frames, index)
-    prediction = complete(method, sparse_m, pixels, device, frames.intrinsics(index))
-    return score_completed(Completed.of(prediction), sparse_m, frames, index, metrics)
+    started = time.perf_counter()
+    completed = Completed.of(
+        prediction := complete(method, sparse_m, pixels, device, frames.intrinsics(index))
+    )
+    if seen:
+        seen.times_s.append(time.perf_counter() - started)
+        seen.first = seen.first or prediction
+    return score_completed(completed, sparse_m, frames, index, metrics)
 
 
 def score_completed(
@@ -133,13 +141,14 @@ def evaluate(
     workers: Workers,
     indices: Iterable[int] | None = None,
     metrics: Sequence[Metric] = (),
+    seen: Seen | None = None,
 ) -> list[FrameScores]:
     """Score each frame exactly once across the workers. All of them get every score, in order."""
     chosen = list(range(len(frames)) if indices is None else indices)
     mine: dict[int, FrameScores] | Diverged
     try:
         mine = {
-            at: score(method, frames, chosen[at], workers.device, metrics)
+            at: score(method, frames, chosen[at], workers.device, metrics, seen)
             for at in workers.share(len(chosen))
         }
     except Diverged as error:

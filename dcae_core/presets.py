@@ -56,7 +56,8 @@ def dcae() -> RunConfig:
 
 def dcae_plus() -> RunConfig:
     """What we recommend where the frames come from drives. Images serve only to find the poses."""
-    return _preset("grid-blend", _MERGED | {"loss.depth_norm": "1+rms"})
+    quick_start = {"optimizer.kernels": "muon", "optimizer.learning_rate": 0.008, "method.near_start": 2}
+    return _preset("grid-blend", _MERGED | {"loss.depth_norm": "1+rms"} | quick_start)
 
 
 def dcae_plus_v1() -> RunConfig:

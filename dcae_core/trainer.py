@@ -89,7 +89,7 @@ class Trainer:
         self._objective = Objective(self.method, config.loss)
         self._synchronised = workers.synchronised(self._objective)
         self._norms = [layer for layer in self.method.modules() if isinstance(layer, nn.BatchNorm2d)]
-        self._optimizer = Adam(self.method, config.optimizer.weight_decay)
+        self._optimizer = Adam(self.method, config.optimizer)
 
     def run(self, until: int | None = None) -> Iterator[int]:
         """Train to the budget's end, or to `until`, which must be a step with a validation.

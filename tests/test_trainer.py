@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from dcae_core import presets
+from dcae_core import muon, presets
 from dcae_core.adam import Adam
 from dcae_core.checkpoint import Checkpoint
+from dcae_core.config import OptimizerConfig
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.data.points import see_through
 from dcae_core.evaluator import Diverged, evaluate
@@ -108,7 +109,7 @@ def test_image_controls_change_the_image_alone(streets):
 def test_our_adam_takes_the_steps_of_pytorchs():
     ours, theirs = (initial_method(small("nconv"), CPU) for _ in range(2))
     steps = (
-        partial(Adam(ours, 0.1).step, 0.01),
+        partial(Adam(ours, OptimizerConfig(weight_decay=0.1)).step, 0.01),
         torch.optim.Adam(theirs.parameters(), 0.01, weight_decay=0.1).step,
     )
     for method, step in zip((ours, theirs), steps, strict=True):
@@ -117,3 +118,14 @@ def test_our_adam_takes_the_steps_of_pytorchs():
             method(batch_of().sparse_m).depth_m.mean().backward()
             step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("shape", [(24, 8, 3, 3), (86, 24, 1, 1)])
+def test_muon_steps_along_the_gradient_with_even_singular_values(shape):
+    torch.manual_seed(0)
+    gradient = torch.randn(shape) * torch.logspace(0, -1, shape[0]).view(-1, 1, 1, 1)
+    kernel = torch.zeros(shape).contiguous(memory_format=torch.channels_last)
+    muon.step(kernel, gradient, torch.zeros_like(kernel), rate=1)
+    left, _, right = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
+    ideal = -0.2 * max(left.shape[0], right.shape[1]) ** 0.5 * left @ right
+    assert (kernel.flatten(1) - ideal).norm() < 0.3 * ideal.norm()

@@ -29,6 +29,8 @@ RECIPE: dict[str, Any] = {
     "data.target": "truth",
     "budget.steps": 30_000,
     "optimizer.learning_rate": 0.002,
+    "optimizer.kernels": "adam",
+    "method.near_start": 0,
     "budget.validations": 0,
 }
 _FRAMES, _CODES_PER_M = 2000, 256

@@ -12,6 +12,7 @@ from dcae_core.layers.grid import ACROSS, DOWN, Grid, Points, beside, blurred, f
 
 # 4 own points, 8 next points and 2 means have a place. One more mean and 4 extremes have none.
 PLACED, CANDIDATES, DENSITIES = 14, 19, 6
+NEAREST = PLACED + 1  # The first extreme, which is the least depth in the narrowest window
 UNIT_M = 1e-4  # Of the logarithms, which are thus positive and leave 0 for "no point"
 
 _REACH = (1, 2, 4)  # In all, 8 blocks

@@ -1,11 +1,14 @@
 """Spatial propagation: each pixel's depth is mixed, again and again, with that of 8 neighbours."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+Mixer = Callable[[Tensor, Tensor], Tensor]  # Adds to its second map the weighted neighbours in its first
 Normalisation = Literal["abs-sum", "abs-sum-star", "tanh-c", "tanh-gamma"]
 RING = [(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1) if row or column]
 NEIGHBOURS = len(RING)
@@ -18,8 +21,11 @@ class Ring:
         """(B, 8, H, W): a map of 1 channel at each neighbour, or channel k of 8 at neighbour k."""
         return torch.cat(self._shifted(maps), dim=1)
 
-    def weighted_sum(self, maps: Tensor, weights: Tensor, onto: Tensor) -> Tensor:
-        for shifted, weight in zip(self._shifted(maps), weights.split(1, dim=1), strict=True):
+    def mixer(self, weights: Tensor) -> Mixer:
+        return partial(self._mixed, weights.split(1, dim=1))
+
+    def _mixed(self, weights: tuple[Tensor, ...], maps: Tensor, onto: Tensor) -> Tensor:
+        for shifted, weight in zip(self._shifted(maps), weights, strict=True):
             onto = onto.addcmul(shifted, weight)
         return onto
 
@@ -44,18 +50,26 @@ class NonLocal:
         cells = torch.arange(NEIGHBOURS, device=offsets.device)[:, None, None]
         cells = cells + (cells >= NEIGHBOURS // 2).long()
         down, right = offsets.unflatten(1, (NEIGHBOURS, 2)).unbind(2)
-        rows = down + radius * (cells // 3 - 1) + torch.arange(height, device=offsets.device)[:, None]
-        columns = right + radius * (cells % 3 - 1) + torch.arange(width, device=offsets.device)
-        self._grid = torch.stack([(2 * columns + 1) / width - 1, (2 * rows + 1) / height - 1], -1).flatten(
-            1, 2
-        )
+        self._rows = down + (radius * (cells // 3 - 1) + torch.arange(height, device=offsets.device)[:, None])
+        self._columns = right + (radius * (cells % 3 - 1) + torch.arange(width, device=offsets.device))
+
+    @cached_property
+    def _grid(self) -> Tensor:
+        height, width = self._rows.shape[2:]
+        across, down = (2 * self._columns + 1) / width - 1, (2 * self._rows + 1) / height - 1
+        return torch.stack([across, down], -1).flatten(1, 2)
 
     def gather(self, maps: Tensor) -> Tensor:
         """From (B, 1, H, W), the value at each neighbour as (B, 8, H, W)."""
         return F.grid_sample(maps, self._grid, align_corners=False).view(-1, NEIGHBOURS, *maps.shape[2:])
 
-    def weighted_sum(self, maps: Tensor, weights: Tensor, onto: Tensor) -> Tensor:
-        return onto + (self.gather(maps) * weights).sum(1, keepdim=True)
+    def mixer(self, weights: Tensor) -> Mixer:
+        if weights.is_cpu and not torch.jit.is_tracing():
+            from dcae_core.layers.sparse_product import SparseProduct  # Its SciPy is slow to import.
+
+            product = SparseProduct(self._rows, self._columns, weights)
+            return lambda maps, onto: onto + product(maps)
+        return lambda maps, onto: onto + (self.gather(maps) * weights).sum(1, keepdim=True)
 
 
 def to_weights(
@@ -89,10 +103,10 @@ def propagate(
     The points of `measured_m` overwrite x before each step.
     """
     weights = weights.contiguous()
-    depth_m, own = initial_m, 1 - weights.sum(1, keepdim=True)
+    depth_m, own, mix = initial_m, 1 - weights.sum(1, keepdim=True), neighbours.mixer(weights)
     measured = None if measured_m is None else (measured_m > 0, measured_m)
     for _ in range(steps):
         if measured:
             depth_m = torch.where(*measured, depth_m)
-        depth_m = neighbours.weighted_sum(depth_m, weights, own * (initial_m if anchored else depth_m))
+        depth_m = mix(depth_m, own * (initial_m if anchored else depth_m))
     return depth_m

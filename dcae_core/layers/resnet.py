@@ -8,20 +8,42 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.errors import UsageError
+from dcae_core.layers import winograd
 
 Depth = Literal[18, 34]
 SLOPE = 0.2
 _BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
 
 
-def conv_bn_relu(inputs: int, outputs: int, stride: int = 1, *, transposed: bool = False) -> nn.Sequential:
-    """A 3x3 convolution, batch norm and LeakyReLU."""
-    layer = (
-        nn.ConvTranspose2d(inputs, outputs, 3, stride, 1, stride - 1, bias=False)
-        if transposed
-        else nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-    )
-    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.LeakyReLU(SLOPE, inplace=True))
+def conv_bn(maps: Tensor, conv: nn.Conv2d | nn.ConvTranspose2d, norm: nn.BatchNorm2d) -> Tensor:
+    """`norm(conv(maps))`, for a convolution without a bias. Fixed statistics are folded into its kernel."""
+    kernel, bias, transposed = conv.weight, None, isinstance(conv, nn.ConvTranspose2d)
+    if not norm.training:
+        gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
+        bias = norm.bias - norm.get_buffer("running_mean") * gain
+        kernel = kernel * gain.view((1, -1, 1, 1) if transposed else (-1, 1, 1, 1))
+    stride, padding = conv.stride[0], conv.kernel_size[0] // 2
+    if transposed and stride > 1:
+        maps = F.conv_transpose2d(maps, kernel, bias, stride, padding, stride - 1)
+    else:
+        kernel = kernel.transpose(0, 1).flip(2, 3) if transposed else kernel
+        if bias is not None and stride == 1 and winograd.repays(maps, kernel):
+            return winograd.conv2d(maps, kernel, bias)
+        maps = F.conv2d(maps, kernel, bias, stride, padding)
+    return norm(maps) if norm.training else maps
+
+
+class ConvBnRelu(nn.Sequential):
+    """A convolution, batch norm and LeakyReLU."""
+
+    def __init__(
+        self, inputs: int, outputs: int, stride: int = 1, *, size: int = 3, transposed: bool = False
+    ) -> None:
+        kind = nn.ConvTranspose2d if transposed else nn.Conv2d
+        super().__init__(kind(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.leaky_relu_(conv_bn(maps, *self), SLOPE)
 
 
 def crop_like(maps: Tensor, like: Tensor) -> Tensor:
@@ -41,9 +63,12 @@ class _Block(nn.Module):
             self.downsample.extend([nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs)])
 
     def forward(self, maps: Tensor) -> Tensor:
-        # Not a strided 1x1 convolution, whose gradient corrupts the heap in oneDNN below 16 channels.
-        shortcut = self.downsample(maps[..., :: self._stride, :: self._stride])
-        return (self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())) + shortcut).relu_()
+        shortcut = maps
+        if self.downsample:
+            # Not a strided 1x1 convolution, whose gradient corrupts the heap in oneDNN below 16 channels.
+            shortcut = conv_bn(maps[..., :: self._stride, :: self._stride], *self.downsample)
+        inner = conv_bn(maps, self.conv1, self.bn1).relu_()
+        return conv_bn(inner, self.conv2, self.bn2).add_(shortcut).relu_()
 
 
 class ResUNet(nn.Module):
@@ -66,10 +91,10 @@ class ResUNet(nn.Module):
         ):
             rest = (_Block(after, after, 1) for _ in range(count - 1))
             self.stages[f"layer{level + 1}"] = nn.Sequential(_Block(before, after, 2 if level else 1), *rest)
-        self.bottom = nn.ModuleList([conv_bn_relu(down[3], down[4], 2)] if pairs == 5 else [])
+        self.bottom = nn.ModuleList([ConvBnRelu(down[3], down[4], 2)] if pairs == 5 else [])
         self.up, self.outputs = nn.ModuleList(), down.pop()
         for after, skipped in zip(reversed(up), reversed(down), strict=True):
-            self.up.append(conv_bn_relu(self.outputs, after, 2, transposed=True))
+            self.up.append(ConvBnRelu(self.outputs, after, 2, transposed=True))
             self.outputs = after + skipped * skips
 
     def forward(self, maps: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from dcae_core.batch import Batch, Prediction
 from dcae_core.layers.grid import Grid, Points
-from dcae_core.layers.neighbours import CANDIDATES, DENSITIES, PLACED, UNIT_M, Neighbours, neighbours
+from dcae_core.layers.neighbours import CANDIDATES, DENSITIES, NEAREST, PLACED, UNIT_M, Neighbours, neighbours
 from dcae_core.layers.stems import to_code
 from dcae_core.layers.unet import UNet, convolution
 from dcae_core.methods.base import Method, MethodConfig
@@ -38,6 +38,8 @@ class GridBlendConfig(MethodConfig):
     """Whether each candidate is carried to the cell along a predicted slope."""
     correction: bool = True
     """Whether a free term may move the depth by up to 16%."""
+    near_start: float = Field(0, ge=0, le=10)
+    """By how much the logit of the nearest depth beside a cell leads the others, before training."""
 
     @property
     def baselines(self) -> dict[str, MethodConfig]:
@@ -59,6 +61,8 @@ class GridBlend(Method):
         widths = [4 * round(config.width * share / 4) for share in _WIDTHS[: config.levels]]
         self.first = convolution(1 + CANDIDATES + 2 * PLACED + DENSITIES, widths[0], size=1)
         self.body = UNet(widths[0], 4 * (CANDIDATES + 2) + 2, widths, head_size=1)
+        logits = self.body.head.get_parameter("bias").detach()[: 4 * CANDIDATES].view(4, CANDIDATES)
+        logits[:, NEAREST] += config.near_start
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
         if self.training:  # One grid holds each crop at its own pitch, so that all steps have one shape.

@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import torch
 from pydantic import Field
-from scipy import ndimage
 from torch import Tensor
 
 from dcae_core.methods.base import FrameByFrame, ImageKind, MethodConfig
@@ -44,6 +43,8 @@ class Nearest(FrameByFrame):
     Config = NearestConfig
 
     def complete(self, sparse_m: np.ndarray, image: Tensor | None) -> np.ndarray:
+        from scipy import ndimage  # Here, since every command would wait for it
+
         rows, columns = ndimage.distance_transform_edt(
             sparse_m == 0, return_distances=False, return_indices=True
         )

@@ -1,12 +1,14 @@
 """The network that NLSPN and CSPN predict their initial depth and their affinities with."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dcae_core.layers.resnet import SLOPE, ResUNet, conv_bn_relu
+from dcae_core.layers.heads import one_channel
+from dcae_core.layers.resnet import SLOPE, ConvBnRelu, ResUNet
 from dcae_core.methods.base import ImageKind
 from dcae_core.methods.residual import Residual, ResidualConfig
 
@@ -39,7 +41,7 @@ class Propagating(Residual):
         self.body = ResUNet(width, config.resnet)
         # All heads' hidden layers read the same maps, so they run as one wider layer.
         self._hidden = [config.channels(hidden) for hidden, _ in heads.values()]
-        self.hidden = conv_bn_relu(self.body.outputs, sum(self._hidden))
+        self.hidden = ConvBnRelu(self.body.outputs, sum(self._hidden))
         self.heads = nn.ModuleDict(
             {
                 name: nn.Conv2d(hidden + width, outputs, 3, padding=1)
@@ -58,10 +60,10 @@ class Propagating(Residual):
         first = F.leaky_relu(torch.cat(stems, dim=1), SLOPE).contiguous(memory_format=torch.channels_last)
         hidden, outputs = self.hidden(self.body(first)).split(self._hidden, dim=1), {}
         for (name, head), maps in zip(self.heads.items(), hidden, strict=True):
-            maps = torch.cat([maps.float(), first], dim=1)
-            if name == "depth":
-                with exact:
-                    outputs[name] = F.leaky_relu(head(maps), SLOPE)
+            if cast(nn.Conv2d, head).out_channels > 1:
+                outputs[name] = head(torch.cat([maps, first.to(maps.dtype)], dim=1)).float()
             else:
-                outputs[name] = head(maps).float()
+                with exact:
+                    outputs[name] = one_channel(cast(nn.Conv2d, head), maps.float(), first)
+        outputs["depth"] = F.leaky_relu(outputs["depth"], SLOPE)
         return outputs

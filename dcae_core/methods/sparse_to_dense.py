@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.batch import Prediction
-from dcae_core.layers.resnet import ResUNet, conv_bn_relu, crop_like
+from dcae_core.layers.heads import one_channel
+from dcae_core.layers.resnet import ConvBnRelu, ResUNet, crop_like
 from dcae_core.layers.stems import TYPICAL_M
 from dcae_core.methods.base import ImageKind
 from dcae_core.methods.residual import Residual, ResidualConfig
@@ -69,10 +70,10 @@ class SparseToDense(Residual):
         for_depth = round(width * share)
         if 0 < share < 1:
             for_depth = min(max(round(width * (config.depth_share or share)), 1), width - 1)
-        self.depth_stem = conv_bn_relu(1, for_depth) if for_depth else None
-        self.image_stem = conv_bn_relu(3 if image == "rgb" else 1, width - for_depth) if image else None
+        self.depth_stem = ConvBnRelu(1, for_depth) if for_depth else None
+        self.image_stem = ConvBnRelu(3 if image == "rgb" else 1, width - for_depth) if image else None
         self.body = ResUNet(width, config.resnet, config.pairs, skips=config.skips, dropout=config.dropout)
-        self.last = conv_bn_relu(self.body.outputs, width, 2 if config.down_sample else 1, transposed=True)
+        self.last = ConvBnRelu(self.body.outputs, width, 2 if config.down_sample else 1, transposed=True)
         self.head = nn.Conv2d(width * (2 if config.skips else 1), 1, 1)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
@@ -89,5 +90,5 @@ class SparseToDense(Residual):
         maps = self.body(F.max_pool2d(first, 3, 2, 1) if self.config.down_sample else first)
         maps = crop_like(self.last(maps), first).float()
         with exact:
-            depth_m = _UNIT_M * self.head(torch.cat([maps, first], dim=1) if self.config.skips else maps)
+            depth_m = _UNIT_M * one_channel(self.head, *((maps, first) if self.config.skips else (maps,)))
         return Prediction(depth_m if self.training else depth_m.clamp_min(self.config.nearest_m))

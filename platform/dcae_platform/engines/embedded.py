@@ -48,6 +48,7 @@ def environment() -> dict[str, str]:
     variables = {
         "RAY_USAGE_STATS_ENABLED": "0",
         _private("ray._private.ray_constants:ENABLE_RAY_CLUSTERS_ENV_VAR"): "0",  # Binds to loopback.
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A process of its own, for nodes that can be drained
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
         "GLOO_SOCKET_IFNAME": _LOOPBACK,
@@ -109,9 +110,22 @@ def training(backend: str, folder: str) -> Iterator[Any]:
         def backend_cls(self) -> type:
             return Backend
 
-    # This watchdog asks the API server, and without one would hold up each end by 12 s.
-    idle = _private("ray.train.v2._internal.execution.callback:ControllerCallback")
-    with _replaced("ray.train.v2.api.data_parallel_trainer:PlacementGroupCleanerCallback", idle):
+    callbacks, trainer = (
+        _private("ray.train.v2._internal.execution:callback"),
+        "ray.train.v2.api.data_parallel_trainer",
+    )
+
+    class NoDatasets(callbacks.WorkerGroupCallback):  # type: ignore[name-defined]
+        """Ray's own starts a process to share out its data sets, even if there are none."""
+
+        def before_init_train_context(self, workers: list[object]) -> dict[str, list[None]]:
+            return {"dataset_shard_provider": [None] * len(workers)}
+
+    with (
+        _replaced(f"{trainer}:DatasetsCallback", lambda **_: NoDatasets()),
+        # This watchdog asks the API server, and without one would hold up each end by 12 s.
+        _replaced(f"{trainer}:PlacementGroupCleanerCallback", callbacks.ControllerCallback),
+    ):
         yield Config(backend)
 
 

@@ -2,7 +2,9 @@
 
 import os
 import tempfile
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 from unittest import mock
@@ -19,12 +21,29 @@ from dcae_platform.engines.cluster import Cluster
 from dcae_platform.placement import Placement
 from dcae_platform.records.trial import Outcome
 from dcae_platform.worker.job import Job, RetryPolicy, attempt, record_failure, stop_if_disk_full
-from dcae_platform.worker.work import run_trial
+from dcae_platform.worker.work import run_alone, run_trial
 from dcae_storage import locks
 
 
 def run_on_train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:
     return attempt(job, lambda held: _train(held, placement, cluster))
+
+
+@contextmanager
+def meanwhile(jobs: Sequence[Job]) -> Iterator[None]:
+    """A plain task does these on one core while the block runs. What it fails to finish stays undone.
+
+    Ray Train takes seconds to start, in which a core is idle, and Tune would take as long again.
+    """
+    task: Any = ray.remote(num_cpus=0, max_retries=0)(_run_each)
+    running = [task.remote(jobs)] if jobs else []
+    yield
+    ray.wait(running, num_returns=len(running))
+
+
+def _run_each(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        attempt(job, partial(run_alone, placement=Placement(workers=1, cpus=1, gpus=0)))
 
 
 def _train(job: Job, placement: Placement, cluster: Cluster) -> Outcome:

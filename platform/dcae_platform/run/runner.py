@@ -74,7 +74,8 @@ class FixedSchedule:
         return JobList(map(maker.job, self._training)) if self._training else None
 
     def scoring_jobs(self, maker: JobMaker) -> JobSource | None:
-        return JobList(map(maker.job, self._scoring)) if self._scoring else None
+        left = [trial for trial in self._scoring if not maker.study.store.result(trial.id)]
+        return JobList(map(maker.job, left)) if left else None
 
     def all_jobs(self, maker: JobMaker) -> JobSource:
         """The short ones go last, where they fill the slots that the last trainings leave idle."""
@@ -210,11 +211,13 @@ class _Launcher:
             if placement.workers == 1 and not on_train:
                 return run_on_tune(monitor.following(schedule.all_jobs(maker)), placement, cluster)
             if (training := schedule.training_jobs(maker)) and on_train:
-                from dcae_platform.engines.train import run_on_train
+                from dcae_platform.engines.train import meanwhile, run_on_train
 
                 source = monitor.following(training)
-                while job := source.take():
-                    source.ended(job, run_on_train(job, placement, cluster))
+                short = schedule.scoring_jobs(maker) if cluster.embedded and not placement.gpus else None
+                with meanwhile([job for job in iter(short.take, None) if not job.model] if short else []):
+                    while job := source.take():
+                        source.ended(job, run_on_train(job, placement, cluster))
             elif training:
                 run_on_tune(monitor.following(training), placement, cluster)
             if scoring := schedule.scoring_jobs(maker):

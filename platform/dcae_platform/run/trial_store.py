@@ -132,7 +132,7 @@ class TrialStore:
             self._results[trial_id] = outcome
 
     def has_settings_of(self, result: TrialResult, config: RunConfig) -> bool:
-        return self._settings(result) == _without_precision(config) and result.precision in (
+        return self._settings(result) == _on_any_hardware(config) and result.precision in (
             None,
             config.precision,
         )
@@ -166,7 +166,7 @@ class TrialStore:
             return earlier.trial_id
         alike = [
             (trial_id, result)
-            for trial_id, result in self._by_settings.get(_without_precision(config), [])
+            for trial_id, result in self._by_settings.get(_on_any_hardware(config), [])
             if trial_id != own_id and self._had_same_inputs(trial_id, result, config)
         ]
         # The best match comes last: that of the same precision, and then the newest.
@@ -220,7 +220,7 @@ class TrialStore:
 
     def _settings(self, result: TrialResult) -> str | None:
         try:
-            return _without_precision(self.settled(RunConfig.parsed(json.loads(result.config))))
+            return _on_any_hardware(self.settled(RunConfig.parsed(json.loads(result.config))))
         except UsageError:  # Such as a method that this study does not load
             return None
 
@@ -249,7 +249,7 @@ def whole_copy(out: Location, result: TrialResult) -> Location | None:
     return next((copy for copy in sized if sha256_of(copy) == result.model_sha256), None)
 
 
-def _without_precision(config: RunConfig) -> str:
+def _on_any_hardware(config: RunConfig) -> str:
     return json.dumps(config.flat() | {"precision": None, "cuda_graphs": None}, sort_keys=True)
 
 

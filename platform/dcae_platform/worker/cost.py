@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dcae_core import hardware, methods
 from dcae_core.config import RunConfig
-from dcae_core.evaluator import TIMED_RUNS, complete, score
+from dcae_core.evaluator import complete, score
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.console import duration
@@ -61,7 +61,7 @@ def is_long(configs: Sequence[RunConfig], data: Data) -> bool:
     for alike in _by_method([config for config in configs if config.method.learned]):
         budgets = [config.budget for config in alike if config.trains_here]
         trained = sum(b.steps * b.batch_size * b.crop_height * b.crop_width for b in budgets)
-        scored = len(alike) * (data.label(alike[0]).scored_frames + TIMED_RUNS) * frame_pixels
+        scored = len(alike) * data.label(alike[0]).scored_frames * frame_pixels
         if (pixels := 3 * trained + scored) * _MOST_FLOPS > _LONG_FLOPS:
             flops += pixels * max(_flops_per_pixel(alike[0]), _LEAST_FLOPS)
     return flops > _LONG_FLOPS
@@ -96,7 +96,7 @@ def _seconds(configs: Sequence[RunConfig], data: Data, device: torch.device) -> 
     timed = [trained[at] for at in spread(len(trained), _TIMED_CONFIGS)]
     step_s = sum(_step_s(config, data, device) for config in timed) / max(len(timed), 1)
     scored = next((config for config in configs if config.trains), configs[0])
-    frames = len(configs) * (data.label(scored).scored_frames + TIMED_RUNS)
+    frames = len(configs) * data.label(scored).scored_frames
     frames += sum(config.budget.validations * config.budget.curve_frames for config in trained)
     return step_s * sum(config.budget.steps for config in trained) + frames * _frame_s(scored, data, device)
 
@@ -117,6 +117,8 @@ def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
         started = time.perf_counter()
         next(iter(trainer.take_step(batch).values())).item()  # Reading it waits for a GPU.
         times_s.append(time.perf_counter() - started)
+        if device.type == "cpu" and len(times_s) > 1:  # Only a GPU tunes and records in its first steps.
+            break
     return min(times_s) * (full[0] * full[1] * full[2]) / (tried[0] * tried[1] * tried[2])
 
 

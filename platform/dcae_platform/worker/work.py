@@ -10,7 +10,7 @@ from dcae_core import hardware
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import RunConfig
 from dcae_core.errors import UsageError
-from dcae_core.evaluator import Diverged, evaluate, timed_prediction
+from dcae_core.evaluator import Diverged, Seen, evaluate
 from dcae_core.methods.base import Method
 from dcae_core.trainer import Start, Trainer, initial_method
 from dcae_core.workers import Workers
@@ -53,7 +53,7 @@ def _run(job: Job, workers: Workers, cpus: int, start: Start) -> Outcome:
     started, metrics, device = time.monotonic(), job.load_metrics(), workers.device
     config, data = job.config(), job.data.open()
     validation = data.validation(config, build_cache=job.build_cache)
-    trainer, scores, error = None, [], None
+    trainer, scores, error, seen = None, [], None, Seen()
     try:
         if config.trains_here:
             train, loaders = (
@@ -72,7 +72,7 @@ def _run(job: Job, workers: Workers, cpus: int, start: Start) -> Outcome:
                 return progress
         else:
             method = stored_method(config, job.model or job.folder, device, start)
-        scores = evaluate(method, validation, workers, metrics=metrics)
+        scores = evaluate(method, validation, workers, metrics=metrics, seen=seen)
     except Diverged as divergence:
         error = str(divergence)
     curve = trainer.curve if trainer else []
@@ -92,9 +92,9 @@ def _run(job: Job, workers: Workers, cpus: int, start: Start) -> Outcome:
         return result
     job.lease.check()
     facts: dict[str, object] = {}
-    if error is None:
-        prediction, facts["latency_ms"] = timed_prediction(method, validation, device)
-        Painter(data, config).draw(job.folder, 0, prediction, indoor=job.provenance.data.indoor)
+    if error is None and seen.first:
+        facts["latency_ms"] = seen.latency_ms
+        Painter(data, config).draw(job.folder, 0, seen.first, indoor=job.provenance.data.indoor)
         if trainer:
             notes = data.notes(config) | ({"init": start.init.notes} if start.init else {})
             facts |= job.store_model(Checkpoint(config, method.state_dict(), notes, {}).to_bytes())
