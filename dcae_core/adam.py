@@ -3,24 +3,24 @@
 It calls PyTorch's own step. `torch.optim.Adam` would import the compiler, which takes each process a second.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from dcae_core import muon
 from dcae_core.config import OptimizerConfig
-from dcae_core.methods.base import Method, ParameterGroup
+from dcae_core.methods.base import ParameterGroup
 
 _PARTS = ("exp_avg", "exp_avg_sq", "step")
 
 
 class Adam:
-    def __init__(self, method: Method, config: OptimizerConfig) -> None:
-        own = [(list(group.parameters), group) for group in method.parameter_groups()]
+    def __init__(self, module: nn.Module, groups: Iterable[ParameterGroup], config: OptimizerConfig) -> None:
+        own = [(list(group.parameters), group) for group in groups]
         grouped = {parameter for parameters, _ in own for parameter in parameters}
-        rest = [parameter for parameter in method.parameters() if parameter not in grouped]
+        rest = [parameter for parameter in module.parameters() if parameter not in grouped]
         self._groups, self._config = [(rest, ParameterGroup(rest)), *own], config
         self._parameters = [parameter for parameters, _ in self._groups for parameter in parameters]
         self._state: dict[Tensor, tuple[Tensor, ...]] = {}

@@ -8,6 +8,11 @@ import torch
 from torch import Tensor
 
 
+def masked_means(values: Tensor, weights: Tensor) -> Tensor:
+    """(B,): the weighted mean over each sample's pixels, summed over the channels. 0 without weights."""
+    return (values * weights).sum((1, 2, 3)) / weights.sum((1, 2, 3)).clamp_min(1)
+
+
 @dataclass(frozen=True)
 class _Tensors:
     def to(self, device: torch.device) -> Self:
@@ -79,8 +84,7 @@ class Batch(_Tensors):
         Averaging sample by sample makes the gradient the same however the batch is split among workers.
         A sample without points adds 0.
         """
-        valid = self.target_m > 0
-        return ((values * valid).sum((1, 2, 3)) / valid.sum((1, 2, 3)).clamp_min(1)).mean()
+        return masked_means(values, self.target_m > 0).mean()
 
 
 @dataclass(frozen=True)

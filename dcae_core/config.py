@@ -8,10 +8,10 @@ from dcae_core.errors import unknown
 from dcae_core.evaluation import EvaluationConfig
 from dcae_core.hardware import Precision
 from dcae_core.methods import method_class
-from dcae_core.methods.base import ImageKind, Method, MethodConfig
+from dcae_core.methods.base import ImageKind, Method, MethodConfig, OtherKind
 from dcae_core.settings import Settings
 
-DepthNorm = Literal[1, 2, "1+2", "1+rms", "huber"]
+DepthNorm = Literal[1, 2, "1+2", "1+rms", "huber", "relative"]
 
 
 class DataConfig(Settings):
@@ -23,8 +23,12 @@ class DataConfig(Settings):
     """Whether to drop merged points that the frame's own points contradict."""
     hidden_share: float = Field(0, ge=0, lt=1)
     """The share of the points to hide from the input. Without merged scans, they alone are the target."""
+    thinned_share: float = Field(0, ge=0, lt=1)
+    """The share of the points that half of the crops lose from their input. The target keeps them."""
     drop_see_through: bool = False
     """Whether to drop occluded points from a target of points. The input keeps them."""
+    drop_outliers: bool = False
+    """Whether a single scan's target drops each point that is over 1.5 m behind another within 3 pixels."""
     keep_edges: bool = False
     """Whether a single scan's point counts as occluded only if nearer points enclose it."""
     image: Literal["own", "other", "constant"] = "own"
@@ -49,11 +53,38 @@ class DataConfig(Settings):
 
 class LossConfig(Settings):
     depth_norm: DepthNorm = 1
-    """The depth loss: L1, L2, their sum, L1 plus 0.4 of each crop's RMSE, or Huber."""
+    """The depth loss: L1, L2, their sum, L1 plus 0.4 of each crop's RMSE, Huber, or L1 over the depth."""
+    depth_weight: float = Field(1, ge=0)
+    """The weight of the depth loss."""
     smoothness_weight: float = Field(0, ge=0)
     """The weight of the depth's mean absolute second differences, in metres."""
     photometric_weight: float = Field(0, ge=0)
     """The weight of the colour error against a neighbouring frame, warped by the depth."""
+    colour_weight: float = Field(0, ge=0)
+    """The weight of the colour error against `other_frames`, at full resolution and in 0-1."""
+    structure_weight: float = Field(0, ge=0)
+    """The weight of (1 - SSIM) / 2 against `other_frames`."""
+    other_frames: Literal["neighbours", "stereo"] = "neighbours"
+    """What those two compare with: the previous and the next frame, or the other camera's."""
+    skip_points: bool = False
+    """Whether those two leave out the pixels that have a depth target."""
+    poses: Literal["estimated", "learned"] = "estimated"
+    """Whether the motion to the neighbours is found beforehand, or by a network that trains alongside."""
+    pose_consistency_weight: float = Field(0, ge=0)
+    """The weight of the mismatch between each learned pose and the one that leads back."""
+    edge_smoothness_weight: float = Field(0, ge=0)
+    """The weight of the depth's first differences, which count less at the image's edges."""
+
+    @property
+    def views(self) -> tuple[OtherKind, ...]:
+        """The other frames that it reads from the batch."""
+        if not (self.colour_weight or self.structure_weight):
+            return ()
+        return ("stereo",) if self.other_frames == "stereo" else ("previous", "next")
+
+    @property
+    def learns_poses(self) -> bool:
+        return "next" in self.views and self.poses == "learned"
 
 
 class OptimizerConfig(Settings):
@@ -141,9 +172,11 @@ class RunConfig(Settings):
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         _ = self.scored_method
-        if self.data.target == "none" and not (self.loss.photometric_weight or self.has_own_losses):
+        if self.data.target == "none" and not (
+            self.loss.photometric_weight or self.loss.views or self.has_own_losses
+        ):
             raise ValueError("data.target=none leaves nothing to learn from; set loss.photometric_weight too")
-        if (self.loss.photometric_weight or self.method.training_frames) and self.data.image != "own":
+        if (self.loss.photometric_weight or self.training_frames) and self.data.image != "own":
             raise ValueError("a loss between frames needs data.image=own")
         if self.data.drawn_points and self.data.target != "truth":
             raise ValueError("data.drawn_points come from the ground truth, so they need data.target=truth")
@@ -159,22 +192,42 @@ class RunConfig(Settings):
         points = "hidden points" if self.data.hidden_share else "input points"
         points = "merged sweeps" if self.data.merges else points
         target = {"points": [points], "truth": ["ground truth"], "none": []}[self.data.target]
-        further = {"photometric": self.loss.photometric_weight, "own losses": self.has_own_losses}
+        further = {
+            "photometric": self.loss.photometric_weight or "next" in self.loss.views,
+            "stereo": "stereo" in self.loss.views,
+            "simulated depth": self.method.first_stage,
+            "own losses": self.has_own_losses,
+        }
         return " + ".join(target + [name for name in further if further[name]]) if self.trains else "none"
 
     @property
     def training_image(self) -> ImageKind | None:
-        return "rgb" if self.loss.photometric_weight else self.method.training_image
+        in_colour = self.loss.photometric_weight or self.loss.views or self.loss.edge_smoothness_weight
+        return "rgb" if in_colour else self.method.training_image
+
+    @property
+    def training_frames(self) -> tuple[OtherKind, ...]:
+        return tuple(dict.fromkeys([*self.method.training_frames, *self.loss.views]))
+
+    @property
+    def others_are_posed(self) -> bool:
+        """Whether those frames come with the camera's motion to them."""
+        for_losses = self.loss.views and not self.loss.learns_poses
+        return bool(for_losses or (self.method.needs_poses and self.method.training_frames))
 
     @property
     def needs_poses(self) -> bool:
-        return self.needs_motion or bool(self.method.needs_poses and self.method.training_frames)
+        return self.needs_motion or self.others_are_posed
 
     @property
     def needs_motion(self) -> bool:
         """Whether it needs poses between frames of different moments."""
-        in_time = self.method.needs_poses and {"previous", "next"} & {*self.method.training_frames}
+        in_time = self.others_are_posed and {"previous", "next"} & {*self.training_frames}
         return bool(self.loss.photometric_weight or self.data.merges or in_time)
+
+    @property
+    def trains_with_intrinsics(self) -> bool:
+        return self.method.trains_with_intrinsics or bool(self.loss.views)
 
     @property
     def trains(self) -> bool:

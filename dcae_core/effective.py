@@ -32,18 +32,26 @@ def idle_settings(config: RunConfig) -> dict[str, str]:
     mark(data.target != "points", "data.target is not points", "data.sweeps", "data.drop_see_through")
     one_scan = data.target == "points" and data.drop_see_through and not data.merges
     mark(not one_scan, "no occluded points are dropped from a single scan", "data.keep_edges")
-    mark(data.target == "none", "data.target is none", "loss.depth_norm")
+    mark(data.target != "points" or data.merges, "the target is not a single scan", "data.drop_outliers")
+    mark(data.target == "none", "data.target is none", "loss.depth_norm", "loss.depth_weight")
+    no_views = "loss.colour_weight and loss.structure_weight are 0"
+    mark(not config.loss.views, no_views, "loss.other_frames", "loss.skip_points", "loss.poses")
+    mark("stereo" in config.loss.views, "two cameras are fixed to each other", "loss.poses")
+    mark(not config.loss.learns_poses, "no poses are learned", "loss.pose_consistency_weight")
     mark(not config.training_image, "training reads no image", "data.image", "data.colour_jitter")
     mark(
         not method.reads_points and data.target == "truth" and not config.has_own_losses,
         "the method reads no points",
         "data.hidden_share",
         "data.drawn_points",
+        "data.thinned_share",
     )
     mark(config.init and method.imagenet_weights, "it starts from a checkpoint", "method.pretrained")
     mark(not config.budget.validations, "budget.validations is 0", "budget.curve_frames")
     mark(
-        config.optimizer.freeze_norms_at < 1 and not _has_batch_norms(type(method), method.model_dump_json()),
+        config.optimizer.freeze_norms_at < 1
+        and not config.loss.learns_poses
+        and not _has_batch_norms(type(method), method.model_dump_json()),
         "the network has no batch norms",
         "optimizer.freeze_norms_at",
     )

@@ -1,6 +1,7 @@
 """Named starting points. A registered method without a preset is named by its registry entry."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,17 @@ _MERGED: dict[str, Any] = {
     "data.drop_see_through": True,
     "optimizer.learning_rate": 0.003,
 }
+_BETWEEN_FRAMES: dict[str, Any] = {
+    "data.drop_outliers": True,
+    "loss.colour_weight": 0.2,
+    "loss.structure_weight": 0.8,
+    "loss.skip_points": True,
+    "loss.edge_smoothness_weight": 0.01,
+    "loss.poses": "learned",
+}
+_NARROW: dict[str, Any] = {"method.narrowing": 4, "optimizer.learning_rate": 1e-3}
+_NARROW_FROZEN = _NARROW | {"optimizer.freeze_norms_at": 0.3}
+_NARROW_POSED = _NARROW | {"loss.poses": "estimated"}
 _S2D: dict[str, Any] = {"loss.depth_norm": 2, "data.colour_jitter": 0.1, "optimizer.learning_rate": 1e-5}
 _S2D_SMALL = _SMALL | {"optimizer.learning_rate": 1e-3}
 
@@ -135,6 +147,67 @@ def nconv() -> RunConfig:
     return _preset("nconv", _SUPERVISED | {"loss.depth_norm": "huber", "optimizer.learning_rate": 0.01})
 
 
+def voiced() -> RunConfig:
+    """The released code adds the pose consistency's 0.1 to that term, so its true weight is 1."""
+    weights = {"loss.depth_weight": 0.2, "loss.pose_consistency_weight": 1, "optimizer.learning_rate": 1.2e-4}
+    return _preset("voiced", _BETWEEN_FRAMES | weights)
+
+
+def scafffusion() -> RunConfig:
+    return _preset(
+        "scafffusion", _BETWEEN_FRAMES | {"loss.depth_weight": 0.1, "optimizer.learning_rate": 2e-4}
+    )
+
+
+def kbnet() -> RunConfig:
+    weights = {"depth": 0.6, "colour": 0.15, "structure": 0.95, "edge_smoothness": 0.04}
+    changes = {f"loss.{name}_weight": weight for name, weight in weights.items()}
+    changes |= {"loss.skip_points": False, "data.thinned_share": 0.65, "optimizer.learning_rate": 1.5e-4}
+    return _preset("kbnet", _BETWEEN_FRAMES | changes)
+
+
+def ddp() -> RunConfig:
+    return _preset("ddp", {"optimizer.learning_rate": 1e-4})
+
+
+def ddp_stereo() -> RunConfig:
+    """The weights of its stereo terms were not published. These are VOICED's, beside a depth weight of 1."""
+    return ddp().changed({"loss.other_frames": "stereo", "loss.colour_weight": 1, "loss.structure_weight": 4})
+
+
+def spn() -> RunConfig:
+    return _preset("spn", _SUPERVISED)
+
+
+def cspn_plus() -> RunConfig:
+    return _preset("cspn++", _SUPERVISED | {"loss.depth_norm": 2})
+
+
+def adnn() -> RunConfig:
+    return _preset("adnn", _SUPERVISED | {"loss.depth_norm": 2, "loss.depth_weight": 0.5})
+
+
+def nn_cnn() -> RunConfig:
+    return _preset("nn-cnn", _SUPERVISED | {"loss.depth_norm": 2})
+
+
+def depth_coeff() -> RunConfig:
+    """It learns from its cross-entropy alone."""
+    return _preset("depth-coeff", _SUPERVISED | {"loss.depth_weight": 0, "optimizer.learning_rate": 5e-5})
+
+
+def deeplidar() -> RunConfig:
+    return _preset("deeplidar", _SUPERVISED | {"loss.depth_norm": 2, "loss.depth_weight": 0.5})
+
+
+def depth_normal() -> RunConfig:
+    return _preset("depth-normal", _SUPERVISED | {"loss.depth_norm": 2})
+
+
+def fusenet() -> RunConfig:
+    return _preset("fusenet", _SUPERVISED | {"loss.depth_norm": 2})
+
+
 def ip_basic_multiscale() -> RunConfig:
     return _preset("ip-basic", {"method.form": "multiscale", "method.blur": "bilateral"})
 
@@ -143,8 +216,25 @@ def _preset(method: str, changes: dict[str, Any]) -> RunConfig:
     return RunConfig.parsed({"method": {"name": method}}).changed(changes)
 
 
+def _small_form(name: str) -> RunConfig:
+    return named(name).changed(_SMALL_FORMS[name])
+
+
 _PRESETS: dict[str, Callable[[], RunConfig]] = {
+    "adnn": adnn,
     "cspn": cspn,
+    "cspn++": cspn_plus,
+    "ddp": ddp,
+    "ddp-stereo": ddp_stereo,
+    "deeplidar": deeplidar,
+    "depth-coeff": depth_coeff,
+    "depth-normal": depth_normal,
+    "fusenet": fusenet,
+    "kbnet": kbnet,
+    "nn-cnn": nn_cnn,
+    "scafffusion": scafffusion,
+    "spn": spn,
+    "voiced": voiced,
     "cspn-small": cspn_small,
     "dcae": dcae,
     "dcae-paper": dcae_paper,
@@ -166,6 +256,20 @@ _PRESETS: dict[str, Callable[[], RunConfig]] = {
     "s2d-self-small": s2d_self_small,
     "sparse-convs": sparse_convs,
 }
+_SMALL_FORMS: dict[str, dict[str, Any]] = {
+    "cspn++": _SMALL | {"method.narrowing": 8, "method.steps": 4},
+    "ddp": _NARROW_FROZEN,
+    "ddp-stereo": _NARROW_FROZEN,
+    "deeplidar": _SMALL,
+    "depth-coeff": _NARROW_FROZEN | {"method.shortcut": True},
+    "depth-normal": _SMALL,
+    "fusenet": _NARROW_FROZEN | {"method.blocks": 4},
+    "kbnet": _NARROW_POSED,
+    "scafffusion": _NARROW_POSED,
+    "spn": _SMALL | {"method.steps": 8},
+    "voiced": _NARROW_POSED,
+}
+_PRESETS |= {f"{name}-small": partial(_small_form, name) for name in _SMALL_FORMS}
 
 
 def names() -> list[str]:

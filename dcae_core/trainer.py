@@ -29,6 +29,7 @@ from dcae_core.workers import Workers
 
 _MOST_BYTES_A_PIXEL = 32 << 10  # Twice what the largest built-in network takes
 _SHARED_MEMORY, _BATCHES_A_LOADER = Path("/dev/shm"), 4  # Two wait, and other trials need room too.
+_VIEWS = "views."  # The pose network is no part of the model, so it is stored with the optimiser's state.
 _HEADROOM = 1.3  # For cuDNN's workspace, and the gaps that the allocator leaves
 
 
@@ -86,10 +87,10 @@ class Trainer:
         self._replayed: CudaGraphStep | None = None
         self._train, self._validation, self._loaders = train, validation, loaders
         self._metrics = metrics
-        self._objective = Objective(self.method, config.loss)
-        self._synchronised = workers.synchronised(self._objective)
-        self._norms = [layer for layer in self.method.modules() if isinstance(layer, nn.BatchNorm2d)]
-        self._optimizer = Adam(self.method, config.optimizer)
+        self.objective = hardware.to_device(Objective(self.method, config.loss), workers.device)
+        self._synchronised = workers.synchronised(self.objective)
+        self._norms = [layer for layer in self.objective.modules() if isinstance(layer, nn.BatchNorm2d)]
+        self._optimizer = Adam(self.objective, self.method.parameter_groups(), config.optimizer)
 
     def run(self, until: int | None = None) -> Iterator[int]:
         """Train to the budget's end, or to `until`, which must be a step with a validation.
@@ -113,11 +114,15 @@ class Trainer:
     def checkpoint(self) -> Checkpoint:
         """All that `resume` needs."""
         notes = {"step": self.step, "curve": [asdict(point) for point in self.curve]}
-        return Checkpoint(self.config, self.method.state_dict(), notes, self._optimizer.state())
+        state = self._optimizer.state() | self.objective.views.state_dict(prefix=_VIEWS)
+        return Checkpoint(self.config, self.method.state_dict(), notes, state)
 
     def resume(self, checkpoint: Checkpoint) -> None:
         self.method.load_state_dict(checkpoint.weights)
-        self._optimizer.resume(checkpoint.optimizer)
+        state = dict(checkpoint.optimizer)
+        views = self.objective.views
+        views.load_state_dict({name: state.pop(_VIEWS + name) for name in views.state_dict()})
+        self._optimizer.resume(state)
         self.step = checkpoint.notes["step"]
         self.curve = [CurvePoint(**point) for point in checkpoint.notes["curve"]]
 
@@ -154,10 +159,10 @@ class Trainer:
         return values
 
     def _forward_backward(self, batch: Batch) -> dict[str, Tensor]:
-        self.method.train()
+        self.objective.train()
         for norm in self._norms:
             norm.train(not self._frozen)
-        self.method.zero_grad()
+        self.objective.zero_grad()
         rounding = torch.autocast(self.workers.device.type, torch.bfloat16, enabled=self.bf16)
         with hardware.without_tf32(tuned=True):
             with rounding, memory.saving(self.method, self.saving):
@@ -165,7 +170,7 @@ class Trainer:
             with memory.statistics_held(self._norms if self.saving != "keep" else []):
                 torch.stack(list(terms.values())).sum().backward()
         longest = self.config.optimizer.max_gradient_norm
-        torch.nn.utils.clip_grad_norm_(self.method.parameters(), longest, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.objective.parameters(), longest, foreach=True)
         return {f"loss/{name}": term.detach() for name, term in terms.items()} | watched
 
     def _record_losses(self, recent: list[dict[str, Tensor]]) -> None:
@@ -193,7 +198,7 @@ class Trainer:
             if (value := scores.get(name)) is not None:
                 self.curve.append(CurvePoint(self.step, f"curve/{name}", value))
         with torch.no_grad():
-            diagnostics = self.method.diagnostics(self._objective.as_method_reads(batch))
+            diagnostics = self.method.diagnostics(self.objective.as_method_reads(batch))
         self.curve += [CurvePoint(self.step, *named) for named in diagnostics.items()]
 
 

@@ -7,6 +7,7 @@ import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 import torch
 
 from dcae_core import presets
-from dcae_core.batch import Batch
+from dcae_core.batch import Batch, OtherFrame, PhotometricView
 from dcae_platform.tracking.store import tracking_uri
 
 CPU = torch.device("cpu")
@@ -97,7 +98,16 @@ def batch_of(height=48, width=64, density=0.08, colours=1):
     slope_m = torch.linspace(40, 5, height)[:, None].expand(2, 1, height, width)
     sparse_m = slope_m * (torch.rand(slope_m.shape, generator=generator) < density)
     image = torch.randint(256, (2, colours, height, width), generator=generator, dtype=torch.uint8)
-    return Batch(sparse_m, sparse_m, image, torch.ones(2, 4))
+    return Batch(sparse_m, sparse_m, image, torch.tensor([[width, width, width / 2, height / 4]] * 2))
+
+
+def batch_for(config, *size, **options):
+    """With all that its losses read. Every other frame is a mirror image, seen from the same place."""
+    batch = batch_of(*size, colours=3 if config.training_image == "rgb" else 1, **options)
+    image, still = batch.image.flip(3), torch.eye(3, 4).expand(2, 3, 4)
+    other = OtherFrame(torch.ones(2, dtype=torch.bool), batch.sparse_m, batch.intrinsics, image, still)
+    view = PhotometricView(image, still, torch.zeros(2)) if config.loss.photometric_weight else None
+    return replace(batch, photometric=view, **dict.fromkeys(config.training_frames, other))
 
 
 def small(name):
@@ -107,6 +117,8 @@ def small(name):
 
 # One name for each method, since a small network is its full one with fewer channels and layers
 METHODS = [name for name in presets.names() if not name.endswith("-small")]
+# One name for each network, since presets that differ only in their training predict alike
+NETWORKS = list({presets.named(name).method: name for name in reversed(METHODS)}.values())[::-1]
 
 
 def nconv_weights():

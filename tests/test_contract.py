@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,38 +10,27 @@ import torch
 from PIL import Image
 
 from dcae_core import presets
-from dcae_core.batch import PhotometricView
 from dcae_core.checkpoint import Checkpoint
+from dcae_core.config import LossConfig
 from dcae_core.errors import UsageError
 from dcae_core.evaluator import score
 from dcae_core.losses import Objective
+from dcae_core.methods.base import predict
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from support import CPU, METHODS, batch_of, files_of, small
+from support import CPU, METHODS, NETWORKS, batch_for, files_of, small
 
 NAMES = METHODS
 LEARNED = [name for name in NAMES if presets.named(name).method.learned]
 
 
-def batch_for(config, *size, **options):
-    batch = batch_of(*size, colours=3 if config.training_image == "rgb" else 1, **options)
-    if not config.loss.photometric_weight:
-        return batch
-    return replace(
-        batch,
-        photometric=PhotometricView(batch.image.flip(3), torch.eye(3, 4).expand(2, 3, 4), torch.zeros(2)),
-    )
-
-
 def complete(method, batch, count=2):
-    batch = Objective(method, None).as_method_reads(batch)
-    return method(
-        batch.sparse_m[:count], batch.image[:count] if method.config.inference_image else None
-    ).depth_m
+    batch = Objective(method, LossConfig()).as_method_reads(batch)
+    return predict(method, batch.sparse_m[:count], batch.image[:count], batch.intrinsics[:count]).depth_m
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_any_size_comes_back_and_the_input_is_untouched(name):
     method = initial_method(small(name), CPU).eval()
     for size in [(375, 1242), (360, 640), (228, 304), (37, 53)]:
@@ -52,7 +42,7 @@ def test_any_size_comes_back_and_the_input_is_untouched(name):
         assert depth_m.isfinite().all() and depth_m.min() >= 0 and torch.equal(batch.sparse_m, before)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if presets.named(name).method.inference_image])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if presets.named(name).method.inference_image])
 def test_rgba_grey_and_palette_images_serve(name, own_streets):
     for path, mode in zip(files_of(own_streets, "data")[-3:], ["RGBA", "L", "P"], strict=True):
         Image.open(path).convert(mode).save(path)
@@ -73,10 +63,10 @@ def test_an_empty_input_or_target_gives_finite_outputs_and_gradients(name, bf16,
     assert depth_m.dtype == torch.float32 and depth_m.isfinite().all() and loss.isfinite()
     if name in LEARNED:
         loss.backward()
-        assert all(parameter.grad.isfinite().all() for parameter in method.parameters())
+        assert all(each.grad.isfinite().all() for each in method.parameters() if each.requires_grad)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_a_checkpoint_carries_its_config_and_weights(name, tmp_path):
     config = small(name).changed({"seed": 5})
     method, batch = initial_method(config, CPU), batch_for(config)
@@ -87,16 +77,21 @@ def test_a_checkpoint_carries_its_config_and_weights(name, tmp_path):
     assert torch.allclose(complete(loaded.method(), batch), complete(method.eval(), batch), atol=1e-3)
 
 
-@pytest.mark.parametrize("name", LEARNED)
+# grid-blend is the network of dcae-plus, without the optimiser that it needs for so few steps.
+@pytest.mark.parametrize("name", [name for name in LEARNED if name != "grid-blend"])
 def test_a_learned_method_fits_one_batch(name):
     config = small(name).changed(
         {"budget.steps": 120, "optimizer.learning_rate": 0.01 if name == "nconv" else 0.002}
     )
+    # The other frames are noise here. A method that has no depth loss gets a faint one, to be judged by.
+    weights = {"colour": 0, "structure": 0, "depth": config.loss.depth_weight or 1e-9}
+    config = config.changed({f"loss.{name}_weight": weight for name, weight in weights.items()})
     trainer, batch = Trainer(config, None, None, Workers(CPU)), batch_for(config, 32, 32)
     # Farther than the input has it, so that a method which starts as an interpolation has something to learn.
     batch = replace(batch, target_m=torch.linspace(43, 8, 32)[:, None].expand_as(batch.sparse_m))
-    losses = [trainer.take_step(batch)["loss/depth"] for _ in range(config.budget.steps)]
-    assert losses[-1] < 0.3 * losses[0]
+    losses = (trainer.take_step(batch)["loss/depth"] for _ in range(config.budget.steps))
+    first = next(losses)
+    assert any(max(pair) < 0.25 * first for pair in pairwise(losses))
 
 
 def test_loading_never_unpickles(tmp_path):

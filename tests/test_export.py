@@ -10,12 +10,13 @@ from dcae_core import methods, presets
 from dcae_core.batch import Prediction
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.errors import UsageError
+from dcae_core.methods.base import predict
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.inference.export import to_onnx
-from support import CPU, METHODS, batch_of, small
+from support import CPU, NETWORKS, batch_for, small
 
-LEARNED = [(name, {}) for name in METHODS if presets.named(name).method.learned]
+LEARNED = [(name, {}) for name in NETWORKS if presets.named(name).method.learned]
 LEARNED += [
     ("dcae-paper", {"method.latent.stride": 16, "method.latent.content": "image"}),
     ("s2d", {"method.input": "rgb", "method.down_sample": True}),
@@ -25,10 +26,9 @@ LEARNED += [
 
 @pytest.mark.parametrize(("name", "changes"), LEARNED)
 def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
-    config = small(name).changed(changes | {"loss.photometric_weight": 0, "data.sweeps": 0})
-    colours = 3 if "rgb" in config.images else 1
+    config = small(name).changed(changes | {"loss.photometric_weight": 0})
     trainer = Trainer(config, None, None, Workers(CPU))
-    trainer.take_step(batch_of(colours=colours))  # Some layers start at 0, and would hide what follows them.
+    trainer.take_step(batch_for(config))  # Some layers start at 0, and would hide what follows them.
     checkpoint = Checkpoint(config, trainer.method.state_dict(), {}, {})
     content, _ = to_onnx(checkpoint)
     assert {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
@@ -36,12 +36,10 @@ def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
     names = [each.name for each in session.get_inputs()]
     assert ("image" in names) == bool(config.method.inference_image)
     for size in ((37, 53), (130, 304)):
-        batch = batch_of(*size, colours=colours)
-        inputs = {"sparse_m": batch.sparse_m[:1], "image": batch.image[:1]}
+        batch = batch_for(config, *size)
+        inputs = {name: getattr(batch, name)[:1] for name in ("sparse_m", "image", "intrinsics")}
         with torch.no_grad():
-            expected_m = checkpoint.method()(
-                inputs["sparse_m"], inputs["image"] if "image" in names else None
-            )
+            expected_m = predict(checkpoint.method(), *inputs.values())
         [depth_m] = session.run(["depth_m"], {name: inputs[name].numpy() for name in names})
         assert np.abs(depth_m - expected_m.depth_m.numpy()).max() < 1e-3
 

@@ -29,17 +29,22 @@ def trainer_for(root, name, loaders=0, **changes):
 
 
 def gradients(trainer):
-    return torch.cat([parameter.grad.flatten() for parameter in trainer.method.parameters()])
+    return torch.cat([each.grad.flatten() for each in trainer.objective.parameters() if each.requires_grad])
 
 
 @pytest.mark.parametrize(
-    ("name", "changes"), [*((name, {}) for name in LEARNED), ("s2d", {"method.dropout": 0.5})]
+    ("name", "changes"),
+    [
+        *((name, {}) for name in LEARNED),
+        ("s2d", {"method.dropout": 0.5}),
+        ("voiced", {"loss.poses": "learned"}),
+    ],
 )
 def test_a_replayed_step_has_the_losses_and_gradients_of_a_plain_one(streets, name, changes):
     replayed, plain = (trainer_for(streets, name, cuda_graphs=on, **changes) for on in (True, False))
     for batch in replayed.batches(12):
         # Sums on a GPU come in any order, so two runs would drift apart.
-        plain.method.load_state_dict(replayed.method.state_dict())
+        plain.objective.load_state_dict(replayed.objective.state_dict())
         ours, theirs = (trainer.take_step(batch.to(GPU)) for trainer in (replayed, plain))
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-6)
         assert (gradients(replayed) - gradients(plain)).norm() < 0.02 * gradients(plain).norm()
@@ -65,8 +70,8 @@ def test_a_model_from_a_gpu_predicts_the_same_on_a_cpu(streets, tmp_path, name):
     (tmp_path / "model").write_bytes(trainer.checkpoint().to_bytes())
     frames = Data.open(streets).validation(trainer.config, build_cache=True)
     inputs = frames.sparse_m(0, ALL, ALL), frames.image(0, ALL, ALL)
-    there = complete(trainer.method, *inputs, GPU).depth_m.cpu()
-    here = complete(Checkpoint.read(tmp_path / "model").method(), *inputs, CPU).depth_m
+    there = complete(trainer.method, *inputs, GPU, frames.intrinsics(0)).depth_m.cpu()
+    here = complete(Checkpoint.read(tmp_path / "model").method(), *inputs, CPU, frames.intrinsics(0)).depth_m
     assert (there - here).abs().mean() < 1e-4
 
 

@@ -17,7 +17,7 @@ from dcae_core.methods.nconv import Nconv
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from support import METHODS, batch_of, small
+from support import METHODS, NETWORKS, batch_of, small
 
 META = torch.device("meta")
 LEARNED = [name for name in METHODS if presets.named(name).method.learned]
@@ -66,12 +66,12 @@ def take_a_step(config, batch):
 
 @pytest.mark.parametrize("name", LEARNED)
 def test_a_training_step_stays_on_its_device(streets, name):
-    config = small(name).changed({"budget.crop_width": 64})
+    config = small(name).changed({"budget.crop_width": 64, "loss.poses": presets.named(name).loss.poses})
     batch = TrainingBatches(Data.open(streets).training(config, build_cache=True), config, range(2))[0]
     assert all(value.is_meta for value in take_a_step(config, batch).values())
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_inference_stays_on_its_device(name):
     config = small(name)
     method = initial_method(config, META).eval()

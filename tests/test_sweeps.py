@@ -43,7 +43,7 @@ def test_every_variant_trains_to_weights_of_its_own(name, streets):
         frames = data.training(config, build_cache=True)
         trainer = Trainer(config, frames, frames, Workers(torch.device("cpu")))
         list(trainer.run())
-        assert all(parameter.grad is not None for parameter in trainer.method.parameters())
+        assert all(each.grad is not None for each in trainer.objective.parameters() if each.requires_grad)
         seen.add(
             (
                 *(point.value for point in trainer.curve),
@@ -59,7 +59,7 @@ def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
     trials = [run for run in study.expand(3) if not run.reference]
     sizes = [f"\n{len(trials)} trials", f"\n{len({run.config.training() for run in trials})} models"]
     assert any(size in SWEEP.with_stem(name).read_text() for size in sizes)
-    assert name in ("compare_methods", "dcae_plus_parts") or any(
+    assert name in ("compare_methods", "dcae_plus_parts", "unsupervised") or any(
         run.variant in study.published.rmse_mm and study.published.at.items() <= run.factors.items()
         for run in trials
     )

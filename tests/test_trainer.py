@@ -109,7 +109,7 @@ def test_image_controls_change_the_image_alone(streets):
 def test_our_adam_takes_the_steps_of_pytorchs():
     ours, theirs = (initial_method(small("nconv"), CPU) for _ in range(2))
     steps = (
-        partial(Adam(ours, OptimizerConfig(weight_decay=0.1)).step, 0.01),
+        partial(Adam(ours, [], OptimizerConfig(weight_decay=0.1)).step, 0.01),
         torch.optim.Adam(theirs.parameters(), 0.01, weight_decay=0.1).step,
     )
     for method, step in zip((ours, theirs), steps, strict=True):

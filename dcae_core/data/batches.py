@@ -19,6 +19,7 @@ from dcae_core.data.points import see_through
 from dcae_core.data.source import ALL, FrameSource, FramesWithOthers, MovingFrames
 from dcae_core.layers.guidance import TYPICAL_GREY
 from dcae_core.layers.stems import TYPICAL_M
+from dcae_core.layers.windows import without_outliers
 
 # Separate random streams, so that variants which differ in one of these share the others.
 _ORDER, _CROPS, _TURNS, _COLOURS, _NEIGHBOURS = range(5)
@@ -36,7 +37,7 @@ class TrainingBatches(Dataset[Batch]):
     def __init__(self, frames: FrameSource, config: RunConfig, slots: Sequence[int]) -> None:
         # Not the config itself: a spawned loader could not unpickle that of a user's method.
         self._settings, self._budget, self._seed = config.data, config.budget, config.seed
-        self._others, self._needs_poses = tuple(config.method.training_frames), config.method.needs_poses
+        self._others, self._needs_poses = config.training_frames, config.others_are_posed
         self._reads_image, self._photometric = bool(config.training_image), config.loss.photometric_weight
         self._frames, self._slots = frames, slots
         self._smallest = np.min([frames.size(index) for index in range(len(frames))], axis=0)
@@ -122,8 +123,13 @@ class TrainingBatches(Dataset[Batch]):
         elif settings.merges:
             merged = partial(merged_crop, cast(MovingFrames, self._frames), settings, index)
             target_m = crop.cut(merged, size) / crop.scale
-        elif settings.drop_see_through:
-            target_m = np.where(see_through(sparse_m, keep_edges=settings.keep_edges), 0, sparse_m)
+        else:
+            if settings.drop_see_through:
+                target_m = np.where(see_through(sparse_m, keep_edges=settings.keep_edges), 0, sparse_m)
+            if settings.drop_outliers:
+                target_m = (
+                    target_m * without_outliers(torch.tensor(sparse_m)[None, None])[0, 0].sign().numpy()
+                )
         if settings.drawn_points:
             known = np.flatnonzero(target_m)
             count = min(round(settings.drawn_points * target_m.size / np.prod(size)), len(known))
@@ -133,6 +139,8 @@ class TrainingBatches(Dataset[Batch]):
             hidden = rng.random(sparse_m.shape, np.float32) < settings.hidden_share
             sparse_m = sparse_m * ~hidden
             target_m = target_m * hidden if settings.target == "points" and not settings.merges else target_m
+        if settings.thinned_share and rng.random() < 0.5:
+            sparse_m = sparse_m * (rng.random(sparse_m.shape, np.float32) >= settings.thinned_share)
         return {"sparse_m": sparse_m, "target_m": target_m}
 
     def _image(self, index: int, crop: Crop) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Spatial propagation: each pixel's depth is mixed, again and again, with that of 8 neighbours."""
+"""Spatial propagation: each pixel's depth is mixed, again and again, with that of its neighbours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Literal
 
@@ -10,15 +10,26 @@ from torch.nn import functional as F
 
 Mixer = Callable[[Tensor, Tensor], Tensor]  # Adds to its second map the weighted neighbours in its first
 Normalisation = Literal["abs-sum", "abs-sum-star", "tanh-c", "tanh-gamma"]
-RING = [(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1) if row or column]
+
+
+def square(size: int) -> list[tuple[int, int]]:
+    """The offsets within it, but for its centre, in row-major order."""
+    steps = range(-(size // 2), size // 2 + 1)
+    return [(row, column) for row in steps for column in steps if row or column]
+
+
+RING = square(3)
 NEIGHBOURS = len(RING)
 
 
 class Ring:
-    """The 3x3 ring around each pixel, in row-major order. Outside the image all is 0."""
+    """Fixed neighbours, as rows and columns: by default the 3x3 ring. Outside the image all is 0."""
+
+    def __init__(self, offsets: Sequence[tuple[int, int]] = RING) -> None:
+        self._offsets, self._reach = offsets, max(abs(step) for offset in offsets for step in offset)
 
     def gather(self, maps: Tensor) -> Tensor:
-        """(B, 8, H, W): a map of 1 channel at each neighbour, or channel k of 8 at neighbour k."""
+        """(B, K, H, W): a map of 1 channel at each neighbour, or channel k of K at neighbour k."""
         return torch.cat(self._shifted(maps), dim=1)
 
     def mixer(self, weights: Tensor) -> Mixer:
@@ -30,10 +41,13 @@ class Ring:
         return onto
 
     def _shifted(self, maps: Tensor) -> list[Tensor]:
-        (height, width), planes = maps.shape[2:], F.pad(maps, (1, 1, 1, 1)).split(1, dim=1)
+        (height, width), reach = maps.shape[2:], self._reach
+        planes = F.pad(maps, (reach,) * 4).split(1, dim=1)
         return [
-            planes[k % len(planes)][..., 1 + row : 1 + row + height, 1 + column : 1 + column + width]
-            for k, (row, column) in enumerate(RING)
+            planes[k % len(planes)][
+                ..., reach + row : reach + row + height, reach + column : reach + column + width
+            ]
+            for k, (row, column) in enumerate(self._offsets)
         ]
 
 

@@ -51,7 +51,7 @@ def crop_like(maps: Tensor, like: Tensor) -> Tensor:
     return maps[..., : like.shape[2], : like.shape[3]]
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     """ResNet's basic block, with the names that published weights use."""
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
@@ -89,8 +89,8 @@ class ResUNet(nn.Module):
         for level, (before, after, count) in enumerate(
             zip([width, *down], down, _BLOCKS[depth], strict=False)
         ):
-            rest = (_Block(after, after, 1) for _ in range(count - 1))
-            self.stages[f"layer{level + 1}"] = nn.Sequential(_Block(before, after, 2 if level else 1), *rest)
+            rest = (Block(after, after, 1) for _ in range(count - 1))
+            self.stages[f"layer{level + 1}"] = nn.Sequential(Block(before, after, 2 if level else 1), *rest)
         self.bottom = nn.ModuleList([ConvBnRelu(down[3], down[4], 2)] if pairs == 5 else [])
         self.up, self.outputs = nn.ModuleList(), down.pop()
         for after, skipped in zip(reversed(up), reversed(down), strict=True):

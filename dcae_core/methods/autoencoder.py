@@ -51,6 +51,7 @@ class LatentEvaluation(EvaluationConfig):
 
 class AutoEncoderConfig(MethodConfig):
     name: Literal["autoencoder"] = "autoencoder"
+    reconstruction: ClassVar[bool] = True
     Evaluation: ClassVar[type[EvaluationConfig]] = LatentEvaluation
     stem: Literal["raw", "filled"] = "raw"
     """Whether the encoder reads the raw points, or dense interpolations of them."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ class ParameterGroup:
 class MethodConfig(Settings):
     name: str
     learned: ClassVar[bool] = True
+    reconstruction: ClassVar[bool] = False  # Whether it stands for a method whose details are not public
     Evaluation: ClassVar[type[EvaluationConfig]] = EvaluationConfig
 
     @property
@@ -43,6 +44,21 @@ class MethodConfig(Settings):
     def needs_intrinsics(self) -> bool:
         """Whether the forward pass takes `intrinsics`, in training and at inference."""
         return False
+
+    @property
+    def trains_with_intrinsics(self) -> bool:
+        """Whether the forward pass or a loss reads them."""
+        return self.needs_intrinsics
+
+    @property
+    def first_stage(self) -> dict[str, Any] | None:
+        """If a training on simulated scenes must come first: its changes to the default settings."""
+        return None
+
+    @property
+    def indoor_fault(self) -> str | None:
+        """Why it does not suit depths as near as a room's, with the cure."""
+        return None
 
     @property
     def training_frames(self) -> Collection[OtherKind]:

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -32,6 +31,5 @@ class Cspn(Propagating):
         weights = to_weights(affinities if config.signed else affinities.abs(), "abs-sum")
         measured_m = sparse_m if config.keep_points else None
         depth_m = propagate(heads["depth"], weights, ring, config.steps, measured_m=measured_m, anchored=True)
-        if config.keep_points:
-            depth_m = torch.where(sparse_m > 0, sparse_m, depth_m)
+        depth_m = self.with_points(depth_m, sparse_m)
         return Prediction(depth_m if self.training else depth_m.clamp_min(0))

@@ -5,7 +5,7 @@ auto-encoder does, so that the two differ in how they use the image.
 """
 
 from itertools import pairwise
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -24,6 +24,7 @@ _GREY_SPREAD = 64.0
 
 class ImageReconstructionConfig(NarrowableConfig):
     name: Literal["ir"] = "ir"
+    reconstruction: ClassVar[bool] = True
     image_weight: float = Field(1e-4, ge=0)
     """The weight of the drawn image's mean squared error, in grey levels of 0 to 255."""
     stride: Literal[1, 2, 4] = 4

@@ -31,6 +31,8 @@ class PropagatingConfig(ResidualConfig):
 class Propagating(Residual):
     """`heads` gives each head's hidden channels, at full size, and its outputs."""
 
+    config: PropagatingConfig
+
     def __init__(self, config: PropagatingConfig, heads: Mapping[str, tuple[int, int]]) -> None:
         super().__init__(config)
         width, for_depth = config.channels(64), config.channels(16)
@@ -48,6 +50,9 @@ class Propagating(Residual):
                 for hidden, (name, (_, outputs)) in zip(self._hidden, heads.items(), strict=True)
             }
         )
+
+    def with_points(self, depth_m: Tensor, sparse_m: Tensor) -> Tensor:
+        return torch.where(sparse_m > 0, sparse_m, depth_m) if self.config.keep_points else depth_m
 
     def predict_heads(self, sparse_m: Tensor, image: Tensor | None) -> dict[str, Tensor]:
         """Each as float32 (B, outputs, H, W). Only `depth`, in metres, has had its activation."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from torch import nn
 
 from dcae_core import presets
-from dcae_core.config import RunConfig
+from dcae_core.config import DataConfig, LossConfig, RunConfig
 from dcae_core.errors import UsageError, unknown
 from dcae_core.methods.base import ImageKind, MethodConfig
 from dcae_core.metrics import CONFIDENCE_NAMES, HIGHER_IS_BETTER, SCORE_NAMES
@@ -292,6 +292,14 @@ class Ablation(Study):
             own = {key: value for key, value in changes.items() if key.split(".")[0] == "method"}
             stage, changes = replace(stage, changes={**own, **stage.changes}), {**changes, "init": None}
         config = self.base.changed(changes)
+        if not (stage or config.init) and (first := config.method.first_stage):
+            parts = {
+                "method": config.method,
+                "data": DataConfig(),
+                "loss": LossConfig(),
+                "optimizer": config.optimizer,
+            }
+            stage = Stage("simulated", changes=parts | first)
         sections = {"supervision": config.supervision, "inputs": config.scored_method.inputs, None: ""}
         return Run(
             variant,

@@ -31,8 +31,9 @@ def methods(plugin: shared.PluginOption = None) -> None:
         config = presets.named(name)
         with torch.device("meta" if config.method.name in methods.BUILT_IN else "cpu"):
             count = methods.build(config.method).parameter_count()
-        rows.append([name, config.supervision, config.method.inputs, f"{count:,}" if count else ""])
-    print_rows(["method", "learns from", "inference needs", "parameters"], rows)
+        form = "reconstruction" * config.method.reconstruction
+        rows.append([name, config.supervision, config.method.inputs, f"{count:,}" if count else "", form])
+    print_rows(["method", "learns from", "inference needs", "parameters", ""], rows)
 
 
 def settings(

@@ -1,8 +1,6 @@
 """Options that several commands take, and how a command ends."""
 
-import atexit
 import errno
-import gc
 import json
 import sys
 from pathlib import Path
@@ -121,7 +119,6 @@ def new_app(description: str | None = None) -> typer.Typer:
 
 def run_app(app: typer.Typer) -> None:
     """A user's mistake ends in one message. Anything else is our fault, and keeps its traceback."""
-    atexit.register(gc.freeze)  # Python would spend a second on PyTorch's objects in its last collections.
     try:
         app()
     except (UsageError, DataError) as error:

@@ -38,8 +38,9 @@ _BLOCKS = 10
 def reading(config: RunConfig) -> Hashable:
     """Equal for runs that need the same of their data."""
     target = config.data.target, config.data.merges, config.training_image
-    asked = config.needs_poses, config.needs_motion, *config.method.training_frames
-    return config.trains, config.trains_here, config.images, target, config.method.needs_intrinsics, asked
+    asked = config.needs_poses, config.needs_motion, *config.training_frames
+    camera = config.method.needs_intrinsics, config.trains_with_intrinsics, config.method.indoor_fault
+    return config.trains, config.trains_here, config.images, target, camera, asked
 
 
 @dataclass(frozen=True)
@@ -249,6 +250,8 @@ class Data:
 
     def require(self, config: RunConfig) -> None:
         """Refuse a run that would stop for lack of a file."""
+        if (fault := config.method.indoor_fault) and (self.layout.indoor or self.near):
+            raise UsageError(f"{self.manifest.root} has depths as near as a room's. {fault}")
         train = self._train.rows("train")
         scored = self._scored.rows(self.scored_split)
         require(
@@ -273,10 +276,10 @@ class Data:
         self, config: RunConfig, *, build_cache: Caching, progress: Progress = SILENT
     ) -> FrameSource:
         """Opened without ground truth, unless that is the target."""
-        frames, method = self._training_frames(config, build_cache, progress), config.method
+        frames = self._training_frames(config, build_cache, progress)
         posed = self._with_poses(frames, config, bool(build_cache)) if config.needs_motion else None
-        if method.training_frames:
-            return WithOthers(frames, posed, tuple(method.training_frames), with_poses=method.needs_poses)
+        if config.training_frames:
+            return WithOthers(frames, posed, config.training_frames, with_poses=config.others_are_posed)
         return posed or frames
 
     def posed(self, config: RunConfig) -> Posed:

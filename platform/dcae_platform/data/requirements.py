@@ -35,9 +35,9 @@ def require(
         )
     if config.method.needs_intrinsics:
         require_intrinsics(scored, split, config.method.name)
-        if config.trains:
-            require_intrinsics(trained_on, "train", config.method.name)
-    for kind in config.method.training_frames if config.trains else ():
+    if config.trains and config.trains_with_intrinsics:
+        require_intrinsics(trained_on, "train", config.method.name)
+    for kind in config.training_frames if config.trains else ():
         if not ((kind == "stereo" or layout.has_sequences) and (partners(trained_on, kind) >= 0).any()):
             raise DataError(
                 f"{config.method.name} needs the {kind} frame, and no training frame in {root} has one. "

@@ -220,7 +220,7 @@ def prepare(
         changes=changes,
         small=study.small,
         axes=study.axes,
-        remarks=[*remarks, *idle, *_on_starts(runs, stages)],
+        remarks=[*remarks, *idle, *_on_starts(runs, stages), *_on_reconstructions(runs)],
         metrics=[metric.name for metric in store.metrics],
         objective=goal,
         design=design,
@@ -271,6 +271,19 @@ def _on_starts(runs: list[Run], stages: list[Prepared]) -> list[str]:
         start = next((told[key] for key in told if key in str(run.config.init)), f"{run.config.init}.")
         variants.setdefault(start, {})[run.variant] = None
     return [f"Fine-tuned ({'; '.join(names)}) from {start}" for start, names in variants.items()]
+
+
+def _on_reconstructions(runs: list[Run]) -> list[str]:
+    rows = {
+        run.variant: run.config.method.reconstruction for run in runs if not (run.start_of or run.outside)
+    }
+    if not (names := [name for name in rows if rows[name]]):
+        return []
+    if all(rows[run.variant] for run in runs if not (run.reference or run.outside)):
+        names = ["every variant", *(run.variant for run in runs if run.reference and run.variant in names)]
+    return [
+        f"Our reconstruction of a method whose details are not public: {'; '.join(dict.fromkeys(names))}."
+    ]
 
 
 def _with_finished(

@@ -112,6 +112,11 @@ class Search(Study):
         configs = [self.trial_config(changes) for changes in drawn + ends]
         for config in configs:
             self.require_training(config)
+            if config.method.first_stage and not config.init:
+                raise UsageError(
+                    f"{config.method.name} starts from a first stage, which a search does not train. "
+                    "Train it once with dcae train, and give that model as --set init=MODEL."
+                )
             if config.borrows_model:
                 raise UsageError("A search scores models as they were trained. Leave evaluation.* as it is.")
         return configs[: len(drawn)]

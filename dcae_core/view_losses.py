@@ -1,0 +1,58 @@
+"""The losses between a crop and the frames before and after it, or the other camera's."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from dcae_core.batch import Batch, OtherFrame, masked_means
+from dcae_core.config import LossConfig
+from dcae_core.layers.photometric import seen_from_here, structure_errors
+from dcae_core.layers.pose import PoseNetwork, inconsistency
+
+
+class ViewLosses(nn.Module):
+    """Each term is summed over the colours and over the other frames, as the published weights expect."""
+
+    def __init__(self, config: LossConfig) -> None:
+        super().__init__()
+        self.config, self.poses = config, PoseNetwork() if config.learns_poses else None
+
+    def with_poses(self, batch: Batch) -> tuple[Batch, dict[str, Tensor]]:
+        """The batch with any learned poses in its other frames, and the term for their consistency."""
+        if self.poses is None:
+            return batch, {}
+        others, weight = self._others(batch), self.config.pose_consistency_weight
+        pairs = [(batch.image, other.image, batch.intrinsics) for other in others.values()]
+        pairs += [(other.image, batch.image, other.intrinsics) for other in others.values() if weight]
+        poses = self.poses(*map(torch.cat, zip(*pairs, strict=True))).chunk(len(pairs))
+        posed = {kind: replace(others[kind], pose=pose) for kind, pose in zip(others, poses, strict=False)}
+        misses = [
+            inconsistency(there, back) * other.found
+            for other, there, back in zip(others.values(), poses, poses[len(others) :], strict=False)
+        ]
+        terms = {"pose_consistency": weight * torch.stack(misses).sum(0).mean()} if weight else {}
+        return replace(batch, **posed), terms  # type: ignore[arg-type]
+
+    def forward(self, depth_m: Tensor, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The weighted terms, and further values for the curve."""
+        assert batch.image is not None
+        config, image = self.config, batch.image.contiguous() / 255
+        colour, structure, shares = [], [], []
+        for other in self._others(batch).values():
+            warped, counted = seen_from_here(other, depth_m, batch)
+            counted = counted & (batch.target_m == 0) if config.skip_points else counted
+            colour.append(masked_means((warped - image).abs(), counted).mean())
+            structure.append(masked_means(structure_errors(warped, image), counted).mean())
+            shares.append(counted.float().mean())
+        weighted = {
+            "colour": (config.colour_weight, colour),
+            "structure": (config.structure_weight, structure),
+        }
+        terms = {
+            name: weight * torch.stack(each).sum() for name, (weight, each) in weighted.items() if weight
+        }
+        return terms, {"views/valid_share": torch.stack(shares).mean()}
+
+    def _others(self, batch: Batch) -> dict[str, OtherFrame]:
+        return {kind: getattr(batch, kind) for kind in self.config.views}
