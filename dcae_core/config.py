@@ -265,5 +265,9 @@ class RunConfig(Settings):
         """The same method and first weights, scored on the same frames."""
         budget = Budget(steps=0, validation_frames=self.budget.validation_frames)
         return RunConfig(
-            method=self.method, evaluation=self.evaluation, budget=budget, init=self.init, seed=self.seed
+            method=self.method.untrained(),
+            evaluation=self.evaluation,
+            budget=budget,
+            init=self.init,
+            seed=self.seed,
         )

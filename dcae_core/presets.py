@@ -82,19 +82,9 @@ def s2d() -> RunConfig:
     return _preset("s2d", _SUPERVISED | _S2D)
 
 
-def s2d_small() -> RunConfig:
-    return s2d().changed(_S2D_SMALL)
-
-
 def s2d_self() -> RunConfig:
     """Self-supervised, as published: the input points, a neighbouring frame's image, and smoothness."""
     return _preset("s2d", _S2D | {"loss.photometric_weight": 0.1, "loss.smoothness_weight": 0.1})
-
-
-def s2d_self_small() -> RunConfig:
-    """In a short run, the squared error on the points drowns the terms that teach what lies between."""
-    short = {"loss.depth_norm": 1, "loss.photometric_weight": 0.4, "loss.smoothness_weight": 1.5}
-    return s2d_self().changed(_S2D_SMALL | short)
 
 
 def nlspn() -> RunConfig:
@@ -102,24 +92,12 @@ def nlspn() -> RunConfig:
     return _preset("nlspn", _SUPERVISED | changes)
 
 
-def nlspn_small() -> RunConfig:
-    return nlspn().changed(_SMALL)
-
-
 def nlspn_nyu() -> RunConfig:
     return nlspn().changed({"data.drawn_points": 500})
 
 
-def nlspn_nyu_small() -> RunConfig:
-    return nlspn_nyu().changed(_SMALL)
-
-
 def cspn() -> RunConfig:
     return _preset("cspn", _SUPERVISED | {"optimizer.weight_decay": 1e-4})
-
-
-def cspn_small() -> RunConfig:
-    return cspn().changed(_SMALL)
 
 
 def ir() -> RunConfig:
@@ -127,16 +105,8 @@ def ir() -> RunConfig:
     return _preset("ir", {"loss.depth_norm": 2})
 
 
-def ir_small() -> RunConfig:
-    return ir().changed({"method.narrowing": 2})
-
-
 def ir_supervised() -> RunConfig:
     return ir().changed(_SUPERVISED)
-
-
-def ir_supervised_small() -> RunConfig:
-    return ir_small().changed(_SUPERVISED)
 
 
 def sparse_convs() -> RunConfig:
@@ -235,37 +205,39 @@ _PRESETS: dict[str, Callable[[], RunConfig]] = {
     "scafffusion": scafffusion,
     "spn": spn,
     "voiced": voiced,
-    "cspn-small": cspn_small,
     "dcae": dcae,
     "dcae-paper": dcae_paper,
     "dcae-plus": dcae_plus,
     "dcae-plus-v1": dcae_plus_v1,
     "ip-basic-multiscale": ip_basic_multiscale,
     "ir": ir,
-    "ir-small": ir_small,
     "ir-supervised": ir_supervised,
-    "ir-supervised-small": ir_supervised_small,
     "nconv": nconv,
     "nlspn": nlspn,
-    "nlspn-small": nlspn_small,
     "nlspn-nyu": nlspn_nyu,
-    "nlspn-nyu-small": nlspn_nyu_small,
     "s2d": s2d,
-    "s2d-small": s2d_small,
     "s2d-self": s2d_self,
-    "s2d-self-small": s2d_self_small,
     "sparse-convs": sparse_convs,
 }
 _SMALL_FORMS: dict[str, dict[str, Any]] = {
+    "cspn": _SMALL,
     "cspn++": _SMALL | {"method.narrowing": 8, "method.steps": 4},
-    "ddp": _NARROW_FROZEN,
-    "ddp-stereo": _NARROW_FROZEN,
+    "ddp": _NARROW_FROZEN | {"method.stem": "filled"},
+    "ddp-stereo": _NARROW_FROZEN | {"method.stem": "filled"},
     "deeplidar": _SMALL,
     "depth-coeff": _NARROW_FROZEN | {"method.shortcut": True},
     "depth-normal": _SMALL,
     "fusenet": _NARROW_FROZEN | {"method.blocks": 4},
+    "ir": {"method.narrowing": 2},
+    "ir-supervised": {"method.narrowing": 2},
     "kbnet": _NARROW_POSED,
-    "scafffusion": _NARROW_POSED,
+    "nlspn": _SMALL,
+    "nlspn-nyu": _SMALL,
+    "s2d": _S2D_SMALL,
+    # In a short run, the squared error on the points drowns the terms that teach what lies between.
+    "s2d-self": _S2D_SMALL
+    | {"loss.depth_norm": 1, "loss.photometric_weight": 0.4, "loss.smoothness_weight": 1.5},
+    "scafffusion": _NARROW_POSED | {"optimizer.kernels": "muon", "optimizer.learning_rate": 0.004},
     "spn": _SMALL | {"method.steps": 8},
     "voiced": _NARROW_POSED,
 }

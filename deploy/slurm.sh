@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A study on Slurm. UNTESTED: it has never been submitted.
+# A study on Slurm. It has run on one node without GPUs, and never across nodes.
 #
 #     source .venv/bin/activate
 #     sbatch deploy/slurm.sh guidance_position --data /shared/kitti --out /shared/results --budget paper
@@ -10,7 +10,7 @@ set -euo pipefail
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
-export DCAE_CACHE=/tmp/dcae-$USER # On each node's own disk
+export DCAE_CACHE=/tmp/dcae-$SLURM_JOB_USER # On each node's own disk
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 port=$((6379 + SLURM_JOB_ID % 1000))

@@ -166,7 +166,7 @@ def test_a_first_stage_is_trained_on_simulated_truth_and_then_frozen(
         for key, value in first.weights.items()
     )
     page = (tmp_path / "two/table.md").read_text()
-    assert ("Our reconstruction" in page) == (name == "ddp")
+    assert ("Reconstructed by us" in page) == (name == "ddp")
 
 
 def test_what_a_method_cannot_learn_from_is_refused(streets):

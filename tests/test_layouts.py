@@ -37,7 +37,7 @@ from studies import planned
 from support import examples, rows_of, run
 
 pytestmark = pytest.mark.usefixtures(own_folders.__name__)
-MOVING = presets.s2d_self_small().with_budget("smoke")
+MOVING = presets.named("s2d-self-small").with_budget("smoke")
 
 
 def ahead(metres):

@@ -28,7 +28,7 @@ from dcae_storage.work import SILENT
 from rigs import line, put
 from support import CPU, files_of
 
-CONFIG = presets.s2d_self_small().with_budget("smoke")
+CONFIG = presets.named("s2d-self-small").with_budget("smoke")
 
 
 def posed(root):

@@ -51,7 +51,9 @@ def slow(depth, offsets, affinities, confidence, kind, steps):
 
 def nlspn(**changes):
     config = (
-        presets.nlspn_small().with_budget("smoke").changed({f"method.{k}": v for k, v in changes.items()})
+        presets.named("nlspn-small")
+        .with_budget("smoke")
+        .changed({f"method.{k}": v for k, v in changes.items()})
     )
     return initial_method(config, CPU)
 

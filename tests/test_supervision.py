@@ -80,7 +80,7 @@ def test_a_supervised_run_leaves_out_frames_without_truth_and_says_so(own_street
 
 
 def test_batch_norms_keep_their_statistics_once_frozen(streets):
-    config = presets.s2d_small().with_budget("smoke").changed({"optimizer.freeze_norms_at": 0.5})
+    config = presets.named("s2d-small").with_budget("smoke").changed({"optimizer.freeze_norms_at": 0.5})
     trainer, batch = Trainer(config, None, None, Workers(CPU)), first_batch(Data.open(streets), config)
     means = []
     for _ in range(4):
@@ -176,7 +176,7 @@ def test_two_workers_share_their_batch_norms_and_pretrained_weights(streets, tmp
     ]
     assert json.loads(run("dcae", "train", *flags, "--json", cwd=tmp_path).stdout)["frames"] == 3
 
-    config = presets.s2d_self_small().with_budget("smoke")
+    config = presets.named("s2d-self-small").with_budget("smoke")
     config = config.changed(changes | {"method.pretrained": str(tmp_path / "resnet.safetensors")})
     data = Data.open(streets)
     alone = Trainer(

@@ -97,6 +97,9 @@ class AutoEncoderConfig(MethodConfig):
             keys, reason = ["source", "norm", "position", "gain"], "method.guidance.weight is 0"
         return {f"guidance.{key}": reason for key in keys if self.inference_image or not self.guidance.weight}
 
+    def untrained(self) -> AutoEncoderConfig:
+        return self.changed({"guidance.weight": 0})
+
     def scored_with(self, evaluation: EvaluationConfig) -> AutoEncoderConfig:
         replaced = isinstance(evaluation, LatentEvaluation) and evaluation.latent == "image"
         return (

@@ -101,6 +101,10 @@ class MethodConfig(Settings):
         """Its dotted keys that have no effect, given its other settings, each with the reason."""
         return {}
 
+    def untrained(self) -> MethodConfig:
+        """One with the same first predictions. Variants that share it share their untrained row's scores."""
+        return self
+
     def scored_with(self, evaluation: EvaluationConfig) -> MethodConfig:
         """What the trained weights are put in, under the settings that its `Evaluation` adds."""
         return self

@@ -28,6 +28,8 @@ class DdpConfig(NarrowableConfig):
     reconstruction: ClassVar[bool] = True
     stage: Literal["prior", "posterior"] = "posterior"
     """`prior` is the first stage alone. Without an `init`, `posterior` has that trained first."""
+    stem: Literal["raw", "filled"] = "raw"
+    """Whether the depth encoder reads the raw points, or dense interpolations of them."""
     prior_weight: float = Field(0.045, gt=0)
     """The weight of the prior network's mean squared error on the prediction, in metres."""
 
@@ -42,7 +44,11 @@ class DdpConfig(NarrowableConfig):
 
     @property
     def idle_settings(self) -> dict[str, str]:
-        return {} if self.stage == "posterior" else {"prior_weight": "method.stage is prior"}
+        return (
+            {}
+            if self.stage == "posterior"
+            else dict.fromkeys(["stem", "prior_weight"], "method.stage is prior")
+        )
 
 
 class _Prior(nn.Module):
@@ -83,13 +89,18 @@ class Ddp(Method):
         super().__init__(config)
         self.prior = _Prior(config).requires_grad_(config.stage == "prior")
         if config.stage == "posterior":
-            self.encoder = TwoBranches(_resnet, stems.RAW_FEATURES, config.channels)
+            self.encoder = TwoBranches(
+                _resnet,
+                stems.RAW_FEATURES if config.stem == "raw" else stems.FILLED_FEATURES,
+                config.channels,
+            )
             self.decoder = Decoder(self.encoder.widths, map(config.channels, (256, 128, 128, 64)), 1)
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
         if self.config.stage == "prior":
             return Prediction(self.prior(pyramid_fill(sparse_m), image))
-        levels = self.encoder(image, stems.raw_stem(sparse_m).features)
+        stem = (stems.raw_stem if self.config.stem == "raw" else stems.filled_stem)(sparse_m)
+        levels = self.encoder(image, stem.features)
         return Prediction(_as_depth_m(self.decoder(levels), sparse_m))
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:

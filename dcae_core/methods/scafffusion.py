@@ -39,7 +39,12 @@ class ScaffFusionConfig(NarrowableConfig):
 
     @property
     def first_stage(self) -> dict[str, Any] | None:
-        changes = {"method.stage": "scaffnet", "data.target": "truth", "loss.depth_norm": "relative"}
+        changes: dict[str, Any] = {
+            "method.stage": "scaffnet",
+            "data.target": "truth",
+            "loss.depth_norm": "relative",
+        }
+        changes |= {"data.thinned_share": 0.8}  # A real LiDAR leaves wider gaps than the simulated one.
         return changes if self.stage == "fusion" else None
 
     @property

@@ -20,9 +20,10 @@ def store_poses(cluster: Cluster, maker: JobMaker, trials: Sequence[Trial]) -> N
     for trial in (trial for trial in trials if trial.config.trains_here and trial.config.needs_motion):
         settings, budget = trial.config.data, trial.config.budget
         alike[settings.target == "truth", settings.merges and budget.steps * budget.batch_size] = trial
+    caching = caching_for(study, [trial.config for trial in trials])
     for trial in alike.values():
         frames = data.posed(trial.config)
-        if not caching_for(study, [each.config for each in trials]):
+        if not caching:
             frames.probe()
             continue
         if sum((costs := frames.work_left()).values()) > _LONG:

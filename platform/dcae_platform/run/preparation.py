@@ -274,16 +274,13 @@ def _on_starts(runs: list[Run], stages: list[Prepared]) -> list[str]:
 
 
 def _on_reconstructions(runs: list[Run]) -> list[str]:
-    rows = {
-        run.variant: run.config.method.reconstruction for run in runs if not (run.start_of or run.outside)
-    }
-    if not (names := [name for name in rows if rows[name]]):
-        return []
-    if all(rows[run.variant] for run in runs if not (run.reference or run.outside)):
-        names = ["every variant", *(run.variant for run in runs if run.reference and run.variant in names)]
-    return [
-        f"Our reconstruction of a method whose details are not public: {'; '.join(dict.fromkeys(names))}."
-    ]
+    rows = [run for run in runs if not (run.start_of or run.outside)]
+    marked = [run for run in rows if run.config.method.reconstruction]
+    names = [run.variant for run in marked]
+    if all(run.config.method.reconstruction for run in rows if not run.reference):
+        names = ["every variant", *(run.variant for run in marked if run.reference)]
+    listed = "; ".join(dict.fromkeys(names))
+    return [f"Reconstructed by us, since the authors' details are not public: {listed}."] if names else []
 
 
 def _with_finished(
