@@ -3,10 +3,11 @@
     python benchmarks/poses.py KITTI SEQUENCE [STEPS]
 
 It trains voiced-small on KITTI with its pose network. SEQUENCE holds image/, intrinsics.txt, and poses.txt
-with a camera-to-world 3x4 matrix on each line. Each pair of consecutive frames is judged, both ways.
+with a camera-to-world 3x4 matrix on each line. Each pair of consecutive frames is judged.
 """
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ def errors(network: PoseNetwork, root: Path, budget: Budget) -> np.ndarray:
     camera = torch.tensor(read_calibration(root / "intrinsics.txt").intrinsics, dtype=torch.float32)
     to_world = [np.vstack([row.reshape(3, 4), (0, 0, 0, 1)]) for row in np.loadtxt(root / "poses.txt")]
     top, found = (images[0].shape[2] - height) * 3 // 4, []
-    for here, there in ((at + way, at + 1 - way) for at in range(len(paths) - 1) for way in (0, 1)):
+    for here, there in pairwise(range(len(paths))):
         true = np.linalg.solve(to_world[there], to_world[here])[:3]
         for left in np.linspace(0, images[0].shape[3] - width, _CROPS).astype(int):
             first, second = (images[at][..., top : top + height, left : left + width] for at in (here, there))

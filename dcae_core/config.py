@@ -70,8 +70,6 @@ class LossConfig(Settings):
     """Whether those two leave out the pixels that have a depth target."""
     poses: Literal["estimated", "learned"] = "estimated"
     """Whether the motion to the neighbours is found beforehand, or by a network that trains alongside."""
-    pose_consistency_weight: float = Field(0, ge=0)
-    """The weight of the mismatch between each learned pose and the one that leads back."""
     edge_smoothness_weight: float = Field(0, ge=0)
     """The weight of the depth's first differences, which count less at the image's edges."""
 

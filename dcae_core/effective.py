@@ -37,7 +37,6 @@ def idle_settings(config: RunConfig) -> dict[str, str]:
     no_views = "loss.colour_weight and loss.structure_weight are 0"
     mark(not config.loss.views, no_views, "loss.other_frames", "loss.skip_points", "loss.poses")
     mark("stereo" in config.loss.views, "two cameras are fixed to each other", "loss.poses")
-    mark(not config.loss.learns_poses, "no poses are learned", "loss.pose_consistency_weight")
     mark(not config.training_image, "training reads no image", "data.image", "data.colour_jitter")
     mark(
         not method.reads_points and data.target == "truth" and not config.has_own_losses,

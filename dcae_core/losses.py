@@ -73,11 +73,11 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The weighted terms to sum, and further values for the curve."""
-        batch, terms = self.views.with_poses(batch)
+        batch = self.views.with_poses(batch)
         config, own = self.config, self.as_method_reads(batch)
         prediction = predict(self.method, own.sparse_m, own.image, own.intrinsics)
         depth_m, watched = prediction.depth_m, dict[str, Tensor]()
-        terms = {"depth": config.depth_weight * depth_loss(depth_m, batch, config.depth_norm)} | terms
+        terms = {"depth": config.depth_weight * depth_loss(depth_m, batch, config.depth_norm)}
         if config.views:
             between, watched = self.views(depth_m, batch)
             terms |= between

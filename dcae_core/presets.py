@@ -118,9 +118,7 @@ def nconv() -> RunConfig:
 
 
 def voiced() -> RunConfig:
-    """The released code adds the pose consistency's 0.1 to that term, so its true weight is 1."""
-    weights = {"loss.depth_weight": 0.2, "loss.pose_consistency_weight": 1, "optimizer.learning_rate": 1.2e-4}
-    return _preset("voiced", _BETWEEN_FRAMES | weights)
+    return _preset("voiced", _BETWEEN_FRAMES | {"loss.depth_weight": 0.2, "optimizer.learning_rate": 1.2e-4})
 
 
 def scafffusion() -> RunConfig:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dcae_core.batch import Batch, OtherFrame, masked_means
 from dcae_core.config import LossConfig
 from dcae_core.layers.photometric import seen_from_here, structure_errors
-from dcae_core.layers.pose import PoseNetwork, inconsistency
+from dcae_core.layers.pose import PoseNetwork, inverse
 
 
 class ViewLosses(nn.Module):
@@ -18,21 +18,16 @@ class ViewLosses(nn.Module):
         super().__init__()
         self.config, self.poses = config, PoseNetwork() if config.learns_poses else None
 
-    def with_poses(self, batch: Batch) -> tuple[Batch, dict[str, Tensor]]:
-        """The batch with any learned poses in its other frames, and the term for their consistency."""
+    def with_poses(self, batch: Batch) -> Batch:
+        """With any learned poses in its previous and next frames."""
         if self.poses is None:
-            return batch, {}
-        others, weight = self._others(batch), self.config.pose_consistency_weight
-        pairs = [(batch.image, other.image, batch.intrinsics) for other in others.values()]
-        pairs += [(other.image, batch.image, other.intrinsics) for other in others.values() if weight]
-        poses = self.poses(*map(torch.cat, zip(*pairs, strict=True))).chunk(len(pairs))
-        posed = {kind: replace(others[kind], pose=pose) for kind, pose in zip(others, poses, strict=False)}
-        misses = [
-            inconsistency(there, back) * other.found
-            for other, there, back in zip(others.values(), poses, poses[len(others) :], strict=False)
-        ]
-        terms = {"pose_consistency": weight * torch.stack(misses).sum(0).mean()} if weight else {}
-        return replace(batch, **posed), terms  # type: ignore[arg-type]
+            return batch
+        before, after = self._others(batch).values()
+        pairs = [(before.image, batch.image, before.intrinsics), (batch.image, after.image, batch.intrinsics)]
+        arriving, leaving = self.poses(*map(torch.cat, zip(*pairs, strict=True))).chunk(2)
+        return replace(
+            batch, previous=replace(before, pose=inverse(arriving)), next=replace(after, pose=leaving)
+        )
 
     def forward(self, depth_m: Tensor, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The weighted terms, and further values for the curve."""

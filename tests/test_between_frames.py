@@ -90,17 +90,13 @@ def test_a_depth_edge_costs_less_on_an_edge_of_the_image():
 
 
 @given(st.lists(st.floats(-3, 3, width=32), min_size=6, max_size=6), st.sampled_from([1, 1e-4]))
-def test_a_pose_is_rigid_and_consistent_with_its_inverse_alone(values, size):
+def test_a_pose_is_rigid_and_its_inverse_undoes_it(values, size):
     turn, shift = (size * torch.tensor([values])).split(3, dim=1)
     matrix = pose.rotation(turn)
     assert matrix.numpy() == pytest.approx(Rotation.from_rotvec(turn).as_matrix(), abs=1e-5)
-    there, back = (
-        torch.cat([matrix, shift[..., None]], 2),
-        torch.cat([matrix.mT, -matrix.mT @ shift[..., None]], 2),
-    )
-    assert pose.inconsistency(there, back) < 1e-9
-    back[:, 0, 3] += 2
-    assert pose.inconsistency(there, back).item() == pytest.approx(4 / 16, abs=1e-4)
+    there = torch.cat([matrix, shift[..., None]], 2)
+    expected = np.linalg.inv(np.vstack([there[0], (0, 0, 0, 1)]))[:3]
+    assert pose.inverse(there)[0].numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_any_method_learns_a_pose_and_resumes_with_it(tmp_path):

@@ -23,11 +23,14 @@ class PoseNetwork(nn.Module):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, here: Tensor, there: Tensor, intrinsics: Tensor) -> Tensor:
-        """[R | t] (B, 3, 4) from the camera of the first uint8 image to that of the second."""
-        maps = torch.cat([here / 255, there / 255, rays(intrinsics, here)[:, :2]], dim=1)
+    def forward(self, earlier: Tensor, later: Tensor, intrinsics: Tensor) -> Tensor:
+        """[R | t] (B, 3, 4) from the camera of one uint8 image to that of a later one.
+
+        With pairs in either order, forward and backward motion would cancel in its first steps, and stall it.
+        """
+        maps = torch.cat([earlier / 255, later / 255, rays(intrinsics, earlier)[:, :2]], dim=1)
         maps = self.body(maps.contiguous(memory_format=torch.channels_last))
-        with torch.autocast(here.device.type, enabled=False):
+        with torch.autocast(earlier.device.type, enabled=False):
             turn, shift = self.head(maps.float()).mean((2, 3)).split(3, dim=1)
             return torch.cat([rotation(_RADIANS * turn), _METRES * shift[..., None]], dim=2)
 
@@ -41,9 +44,7 @@ def rotation(turn: Tensor) -> Tensor:
     return torch.eye(3, device=turn.device) + angle.sin() / angle * cross + halved**2 / 2 * cross @ cross
 
 
-def inconsistency(there: Tensor, back: Tensor) -> Tensor:
-    """(B,): the mean square of the two 4x4 poses' product less the identity."""
-    with torch.autocast(there.device.type, enabled=False):
-        product = back[:, :, :3] @ there
-    turn, shift = product[:, :, :3] - torch.eye(3, device=there.device), product[:, :, 3] + back[:, :, 3]
-    return (turn.square().sum((1, 2)) + shift.square().sum(1)) / 16
+def inverse(pose: Tensor) -> Tensor:
+    """Of [R | t] (B, 3, 4)."""
+    turn = pose[:, :, :3].mT
+    return torch.cat([turn, -(turn * pose[:, None, :, 3]).sum(2, keepdim=True)], dim=2)

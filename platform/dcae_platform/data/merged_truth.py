@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from dcae_core.data import merging
 from dcae_core.data.source import ALL, FrameSource
 from dcae_core.data.views import View
-from dcae_platform.data.motion import MERGING_CODE, Posed
+from dcae_platform.data.kept_targets import MERGING_CODE
+from dcae_platform.data.motion import Posed
 from dcae_storage.atomic import atomic_path
 from dcae_storage.bucket import Location
 from dcae_storage.checks import spread

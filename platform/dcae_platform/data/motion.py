@@ -8,21 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from dcae_core.data import merging, points, poses
+from dcae_core.data import poses
 from dcae_core.data.source import ALL, Motion
 from dcae_core.data.views import View
+from dcae_platform.data.kept_targets import KeptTargets
 from dcae_platform.data.requirements import WITHOUT_POSES
 from dcae_storage.bucket import Location
 from dcae_storage.checks import spread
 from dcae_storage.clips import Clip, clips_of
 from dcae_storage.errors import DataError
 from dcae_storage.frames import Frames
-from dcae_storage.hashes import content_hash, digest_of
-from dcae_storage.locations import cache_folder, path_key
+from dcae_storage.hashes import content_hash
+from dcae_storage.locations import cache_folder
 from dcae_storage.poses import FORMAT_VERSION, Poses, read_poses, write_poses
-from dcae_storage.single_frames import SingleFrames
 from dcae_storage.work import SILENT, Progress, threaded
 
 _MOVED_M = 0.1  # Over less, the two images are alike at any depth.
@@ -30,12 +29,8 @@ _BLOCK = 128  # Frames whose features are held at once
 _PROBED = 30
 _MERGING_SHARE = 1 / 3
 _COMPARED, _LEAST_COMPARED, _SAME_WAY = 8, 3, 0.5  # Frames, pairs, and the cosine between two motions
-_IN_MEMORY = 256  # Frames, of about 1 MB each
 _FRAMES_A_POSE = 4  # What a lone frame's poses cost, in frames of a whole clip, which share their features
 _ESTIMATOR = content_hash(Path(poses.__file__).read_bytes())[:8]
-MERGING_CODE = content_hash(
-    b"".join(Path(str(each.__file__)).read_bytes() for each in (merging, points, poses))
-)
 
 
 class Posed(View):
@@ -63,27 +58,7 @@ class Posed(View):
         self._known: dict[str, Poses] = {}
         self._least_share = _MERGING_SHARE if merging else 0
         self._used = np.arange(len(frames)) if used is None else used
-        self._slot = f"{path_key(frames.root)}-{len(frames)}" if caching else None
-        self._on_disk, self._in_memory = dict[str, SingleFrames](), dict[tuple[str, int], csr_array]()
-
-    def kept(
-        self, name: str, index: int, rows: slice, columns: slice, make: Callable[[], np.ndarray]
-    ) -> np.ndarray:
-        """In the node's cache, where all its loaders and trials find it. Without that, some in memory."""
-        if self._slot:
-            if name not in self._on_disk:
-                self._on_disk[name] = SingleFrames(f"{self._slot}-{name}", self._digest())
-            return self._on_disk[name].read(index, self.size(index), rows, columns, make)
-        if (name, index) not in self._in_memory:
-            if len(self._in_memory) == _IN_MEMORY:
-                return make()[rows, columns]
-            self._in_memory[name, index] = csr_array(make())
-        return self._in_memory[name, index][rows, columns].toarray()
-
-    def _digest(self) -> str:
-        """Of all that merging reads. A frame tells whether the layout's code still decodes as it did."""
-        clips = [(clip.digest, clip.supplied and digest_of(clip.supplied)) for clip in self._clips]
-        return content_hash(repr((clips, MERGING_CODE)).encode() + self.sparse_m(0, ALL, ALL).tobytes())
+        self.kept = KeptTargets(frames, self._clips, caching=caching).read
 
     def poses(self, index: int) -> dict[int, np.ndarray | None]:
         """To each frame near in time, by its index. None where no pose was found."""
