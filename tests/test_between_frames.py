@@ -101,14 +101,14 @@ def test_a_pose_is_rigid_and_its_inverse_undoes_it(values, size):
 
 def test_any_method_learns_a_pose_and_resumes_with_it(tmp_path):
     changes = {"loss.colour_weight": 1, "loss.poses": "learned", "budget.steps": 40, "budget.validations": 0}
-    config = presets.nconv().changed(changes | {"optimizer.learning_rate": 0.0005})
+    config = presets.nconv().changed(changes | {"optimizer.learning_rate": 0.001})
     waves = (127 + 100 * (torch.arange(64) * torch.pi / 16).sin()).byte().expand(2, 3, 48, 64)
     batch = before_a_wall([])
     before, after = (
         OtherFrame(torch.ones(2) > 0, batch.sparse_m, batch.intrinsics, waves.roll(shift, 3))
         for shift in (SHIFT, -SHIFT)
     )
-    points_m = WALL_M * batch.sparse_m.sign()
+    points_m = torch.full_like(batch.sparse_m, WALL_M)
     batch = replace(batch, sparse_m=points_m, target_m=points_m, image=waves, previous=before, next=after)
     first, second = (Trainer(config, None, None, Workers(CPU)) for _ in range(2))
     losses = [first.take_step(batch)["loss/colour"] for _ in range(38)]

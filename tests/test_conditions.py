@@ -84,6 +84,7 @@ def test_conditions_name_only_what_took_effect(streets, tmp_path):
         "data.drop_disagreeing has no effect where no scans are merged, which data.sweeps does.",
         "data.image has no effect on blind where training reads no image.",
         "Crops are 88x192, since one of 2000x192 does not fit every training frame.",
+        "Reconstructed by us, since the authors' details are not public: every variant.",
     ]
     assert planned(streets, tmp_path, {"own": {"method.width": 4}}, {"method.width": 8}).plan.changes == {}
 

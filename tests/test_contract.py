@@ -86,6 +86,8 @@ def test_a_learned_method_fits_one_batch(name):
     # The other frames are noise here. A method that has no depth loss gets a faint one, to be judged by.
     weights = {"colour": 0, "structure": 0, "depth": config.loss.depth_weight or 1e-9}
     config = config.changed({f"loss.{name}_weight": weight for name, weight in weights.items()})
+    if config.method.first_stage:  # Its prior is untrained here, and would pull the wrong way.
+        config = config.changed({"method.prior_weight": 1e-9})
     trainer, batch = Trainer(config, None, None, Workers(CPU)), batch_for(config, 32, 32)
     # Farther than the input has it, so that a method which starts as an interpolation has something to learn.
     batch = replace(batch, target_m=torch.linspace(43, 8, 32)[:, None].expand_as(batch.sparse_m))
