@@ -38,11 +38,13 @@ def test_a_folded_batch_norm_is_the_batch_norm(training, stride, transposed):
     conv = nn.Conv2d(64, 72, 3, stride, 1, bias=False)
     if transposed:
         conv = nn.ConvTranspose2d(64, 72, 3, stride, 1, stride - 1, bias=False)
-    norm, maps = nn.BatchNorm2d(72).train(training), torch.randn(1, 64, 41, 43, requires_grad=True)
+    norm, maps = nn.BatchNorm2d(72).train(training), torch.randn(2, 64, 41, 43, requires_grad=True)
     for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
         values.detach().uniform_(0.5, 2)
     expected = norm(conv(maps))
-    assert_same_with_gradients(conv_bn(maps, conv, norm), expected, [maps, conv.weight, norm.weight])
+    assert_same_with_gradients(
+        conv_bn(maps, conv, norm).mul_(2), 2 * expected, [maps, conv.weight, *norm.parameters()]
+    )
     with torch.no_grad():
         assert winograd.repays(maps, conv.weight)
         torch.testing.assert_close(conv_bn(maps, conv, norm), expected, atol=1e-4, rtol=0)

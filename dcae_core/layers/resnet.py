@@ -27,9 +27,10 @@ def conv_bn(maps: Tensor, conv: nn.Conv2d | nn.ConvTranspose2d, norm: nn.BatchNo
         maps = F.conv_transpose2d(maps, kernel, bias, stride, padding, stride - 1)
     else:
         kernel = kernel.transpose(0, 1).flip(2, 3) if transposed else kernel
-        if bias is not None and stride == 1 and winograd.repays(maps, kernel):
-            return winograd.conv2d(maps, kernel, bias)
-        maps = F.conv2d(maps, kernel, bias, stride, padding)
+        if stride == 1 and winograd.repays(maps, kernel):
+            maps = winograd.conv2d(maps, kernel, bias)
+        else:
+            maps = F.conv2d(maps, kernel, bias, stride, padding)
     return norm(maps) if norm.training else maps
 
 

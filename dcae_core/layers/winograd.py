@@ -1,8 +1,10 @@
-"""3x3 convolutions with a quarter of the multiplications, for inference on a CPU (Lavin and Gray, 2016).
+"""3x3 convolutions with a quarter of the multiplications, for fp32 on a CPU (Lavin and Gray, 2016).
 
 A 6x6 tile d of the input gives a 4x4 tile of the output as A [(G k G') * (B d B')] A', summed over the
 input's channels. In fp32 that differs from the direct sum by a few millionths of the output's spread.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,18 +26,39 @@ _TILES_A_THREAD = 256  # At once, so that they stay in the cache
 
 
 def repays(maps: Tensor, kernel: Tensor) -> bool:
-    inferring = not (torch.is_grad_enabled() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
-    fits = maps.is_cpu and maps.shape[0] == 1 and kernel.shape[2:] == (3, 3)
-    return (
-        inferring
-        and fits
-        and min(kernel.shape[:2]) >= _LEAST_CHANNELS
-        and maps[0, 0].numel() >= _LEAST_PIXELS
-    )
+    if not maps.is_cpu or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+        return False
+    wide = kernel.shape[2:] == (3, 3) and min(kernel.shape[:2]) >= _LEAST_CHANNELS
+    return wide and maps.shape[2] * maps.shape[3] >= _LEAST_PIXELS
 
 
-def conv2d(maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    """Of one frame (1, C, H, W), with a stride and a padding of 1. The result has its channels last."""
+def conv2d(maps: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """With a stride and a padding of 1. The result has its channels last."""
+    return _Convolution.apply(maps, kernel, maps.new_zeros(len(kernel)) if bias is None else bias)
+
+
+class _Convolution(torch.autograd.Function):
+    """The input's gradient is such a convolution too. The kernel's is left to PyTorch."""
+
+    @staticmethod
+    def forward(context: Any, maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(maps, kernel)
+        frames = [_one_frame(frame, kernel, bias) for frame in maps.split(1)]
+        # Detached, since autograd forbids changing a function's view in place, as an activation does.
+        return (torch.cat(frames) if len(frames) > 1 else frames[0]).detach()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (maps, kernel), [gradient] = context.saved_tensors, gradients
+        return (
+            conv2d(gradient, kernel.transpose(0, 1).flip(2, 3), None),
+            # With channels last, oneDNN is far slower at this on large maps.
+            torch.nn.grad.conv2d_weight(maps.contiguous(), kernel.shape, gradient.contiguous(), padding=1),
+            gradient.sum((0, 2, 3)),
+        )
+
+
+def _one_frame(maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     (_, inputs, height, width), outputs = maps.shape, len(kernel)
     into, back, spread = map(maps.new_tensor, (_B, _A, _G_TIMES_24))
     weights = torch.kron(spread, spread) / 24**2 @ kernel.permute(2, 3, 1, 0).reshape(9, -1)
