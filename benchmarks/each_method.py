@@ -25,7 +25,7 @@ def times_ms(name: str, data: Data) -> tuple[float, float]:
         data.validation(config, build_cache=True),
         Model(config, initial_method(config, _CPU), {}, _CPU),
     )
-    inputs = frames.sparse_m(0, ALL, ALL), frames.image(0, ALL, ALL), frames.intrinsics(0)
+    inputs = frames.sparse_m(0, ALL, ALL), frames.image(0, ALL, ALL), frames.intrinsics(0).tolist()
     frame_s = min(timeit.repeat(partial(model, *inputs, dense=True), number=1, repeat=_RUNS))
     if config.trains:
         trainer = Trainer(config, data.training(config, build_cache=True), frames, Workers(_CPU))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 _B = [
     [4, 0, -5, 0, 1, 0],
@@ -53,7 +54,7 @@ class _Convolution(torch.autograd.Function):
         return (
             conv2d(gradient, kernel.transpose(0, 1).flip(2, 3), None),
             # With channels last, oneDNN is far slower at this on large maps.
-            torch.nn.grad.conv2d_weight(maps.contiguous(), kernel.shape, gradient.contiguous(), padding=1),
+            conv2d_weight(maps.contiguous(), kernel.shape, gradient.contiguous(), padding=1),
             gradient.sum((0, 2, 3)),
         )
 
