@@ -22,9 +22,7 @@ oldest: .venv/oldest
 demo: install
 	$(BIN)/python sweeps/guidance_position.py --method dcae --set method.guidance.weight=0.1 --budget demo --out results
 
-# The tests start hundreds of processes, which must not each compile the source.
 test: install
-	$(BIN)/python -m compileall -q dcae_core platform storage
 	$(BIN)/pytest
 
 lint: install

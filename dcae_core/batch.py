@@ -78,6 +78,12 @@ class Batch(_Tensors):
     next: OtherFrame | None = None
     stereo: OtherFrame | None = None
 
+    @property
+    def in_frame(self) -> Tensor:
+        """Mask (B, 1, H, W) of the image's pixels. Turning a crop leaves black corners."""
+        assert self.image is not None
+        return self.image.amax(1, keepdim=True) > 0
+
     def mean_on_target(self, values: Tensor) -> Tensor:
         """The mean of (B, 1, H, W) over each sample's target points, then over samples.
 

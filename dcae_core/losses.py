@@ -88,8 +88,7 @@ class Objective(nn.Module):
             terms["smoothness"] = config.smoothness_weight * smoothness_loss(depth_m)
         if batch.photometric is not None and batch.image is not None:
             seen = batch.photometric
-            # Turning a crop leaves black corners.
-            allowed = (batch.target_m == 0) & batch.image.any(1, keepdim=True)
+            allowed = (batch.target_m == 0) & batch.in_frame
             loss, share = photometric_loss(depth_m, batch.image, seen.image, seen.projection, allowed)
             terms["photometric"] = config.photometric_weight * loss
             watched |= {"photometric/valid_share": share, "photometric/pose_failures": seen.failures.mean()}

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from dcae_core import hardware, imagenet, memory, methods
-from dcae_core.adam import Adam
 from dcae_core.batch import Batch
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import RunConfig
@@ -24,6 +23,7 @@ from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.losses import Objective
 from dcae_core.methods.base import Method
 from dcae_core.metrics import CurvePoint, Metric, mean_scores
+from dcae_core.optimizer import Optimizer
 from dcae_core.replay import CudaGraphStep
 from dcae_core.workers import Workers
 
@@ -90,7 +90,7 @@ class Trainer:
         self.objective = hardware.to_device(Objective(self.method, config.loss), workers.device)
         self._synchronised = workers.synchronised(self.objective)
         self._norms = [layer for layer in self.objective.modules() if isinstance(layer, nn.BatchNorm2d)]
-        self._optimizer = Adam(self.objective, self.method.parameter_groups(), config.optimizer)
+        self._optimizer = Optimizer(self.objective, self.method.parameter_groups(), config.optimizer)
 
     def run(self, until: int | None = None) -> Iterator[int]:
         """Train to the budget's end, or to `until`, which must be a step with a validation.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dcae_core.batch import Batch, OtherFrame, masked_means
 from dcae_core.config import LossConfig
-from dcae_core.layers.photometric import seen_from_here, structure_errors
+from dcae_core.layers.photometric import colour_errors, seen_from_here, structure_errors
 from dcae_core.layers.pose import PoseNetwork, inverse
 
 
@@ -33,20 +33,20 @@ class ViewLosses(nn.Module):
         """The weighted terms, and further values for the curve."""
         assert batch.image is not None
         config, image = self.config, batch.image.contiguous() / 255
-        colour, structure, shares = [], [], []
+        kinds = {
+            "colour": (config.colour_weight, colour_errors),
+            "structure": (config.structure_weight, structure_errors),
+        }
+        terms, shares = dict[str, Tensor](), []
         for other in self._others(batch).values():
             warped, counted = seen_from_here(other, depth_m, batch)
             counted = counted & (batch.target_m == 0) if config.skip_points else counted
-            colour.append(masked_means((warped - image).abs(), counted).mean())
-            structure.append(masked_means(structure_errors(warped, image), counted).mean())
             shares.append(counted.float().mean())
-        weighted = {
-            "colour": (config.colour_weight, colour),
-            "structure": (config.structure_weight, structure),
-        }
-        terms = {
-            name: weight * torch.stack(each).sum() for name, (weight, each) in weighted.items() if weight
-        }
+            for name, (weight, errors) in kinds.items():
+                if weight:
+                    terms[name] = (
+                        terms.get(name, 0) + weight * masked_means(errors(warped, image), counted).mean()
+                    )
         return terms, {"views/valid_share": torch.stack(shares).mean()}
 
     def _others(self, batch: Batch) -> dict[str, OtherFrame]:

@@ -36,7 +36,8 @@ def private_environment(tmp_path_factory):
         patch.setenv("RAY_ADDRESS", "local")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
-        for name in ("DCAE_DATA", "MLFLOW_TRACKING_URI"):
+        # With the last, each of hundreds of processes would compile the source anew.
+        for name in ("DCAE_DATA", "MLFLOW_TRACKING_URI", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         yield

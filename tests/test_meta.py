@@ -47,7 +47,7 @@ def on_meta():
     with ExitStack() as stack:
         for name, stand_in in {
             "torch.autocast": lambda _, *rest, **options: autocast("cpu", *rest, **options),
-            "dcae_core.adam.adam": lambda *_, **__: None,
+            "dcae_core.optimizer.adam": lambda *_, **__: None,
             "torch.nn.utils.clip_grad_norm_": lambda parameters, most, **_: clip(
                 parameters, most, foreach=False
             ),

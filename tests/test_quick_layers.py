@@ -25,9 +25,9 @@ def assert_same_with_gradients(ours, theirs, inputs):
 @given(st.integers(1, 40), st.sampled_from([1, 5, 8, 515, 1100]))
 def test_winograd_is_the_convolution(height, width):
     torch.manual_seed(0)
-    maps, kernel, bias = torch.randn(1, 3, height, width), torch.randn(5, 3, 3, 3), torch.randn(5)
+    maps, kernel, bias = torch.randn(2, 3, height, width), torch.randn(5, 3, 3, 3), torch.randn(5)
     expected = F.conv2d(maps, kernel, bias, padding=1)
-    torch.testing.assert_close(winograd.conv2d(maps, kernel, bias), expected, atol=2e-4, rtol=0)
+    torch.testing.assert_close(winograd.by_tiles(maps, kernel, bias), expected, atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("training", [False, True])

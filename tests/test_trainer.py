@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from dcae_core import muon, presets
-from dcae_core.adam import Adam
 from dcae_core.checkpoint import Checkpoint
 from dcae_core.config import OptimizerConfig
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.data.points import see_through
 from dcae_core.evaluator import Diverged, evaluate
 from dcae_core.metrics import mean_scores
+from dcae_core.optimizer import Optimizer
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
@@ -109,7 +109,7 @@ def test_image_controls_change_the_image_alone(streets):
 def test_our_adam_takes_the_steps_of_pytorchs():
     ours, theirs = (initial_method(small("nconv"), CPU) for _ in range(2))
     steps = (
-        partial(Adam(ours, [], OptimizerConfig(weight_decay=0.1)).step, 0.01),
+        partial(Optimizer(ours, [], OptimizerConfig(weight_decay=0.1)).step, 0.01),
         torch.optim.Adam(theirs.parameters(), 0.01, weight_decay=0.1).step,
     )
     for method, step in zip((ours, theirs), steps, strict=True):

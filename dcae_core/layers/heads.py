@@ -3,7 +3,8 @@
 import itertools
 
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from dcae_core.layers.propagation import Ring
 
 
 def one_channel(conv: nn.Conv2d, *parts: Tensor) -> Tensor:
@@ -18,11 +19,7 @@ def one_channel(conv: nn.Conv2d, *parts: Tensor) -> Tensor:
         kernel.flatten(1).T.expand(batch, -1, -1) @ part.flatten(2)
         for kernel, part in zip(conv.weight[0].split(widths), parts, strict=True)
     )
-    planes = F.pad(sum(rest, first).reshape(batch, size * size, height, width), (size // 2,) * 4).split(
-        1, dim=1
-    )
-    first, *rest = (
-        plane[..., row : row + height, column : column + width]
-        for plane, (row, column) in zip(planes, itertools.product(range(size), repeat=2), strict=True)
-    )
+    taps = sum(rest, first).reshape(batch, size * size, height, width)
+    steps = range(-(size // 2), size // 2 + 1)
+    first, *rest = Ring(list(itertools.product(steps, steps))).shifted(taps)
     return sum(rest, first if conv.bias is None else first + conv.bias)

@@ -12,11 +12,14 @@ _C1, _C2 = 0.01**2, 0.03**2
 
 def seen_from_here(other: OtherFrame, depth_m: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """The other frame's image at this crop's pixels, and the mask of those for which it has one."""
-    assert other.image is not None and other.pose is not None and batch.image is not None
+    assert other.image is not None and other.pose is not None
     projection = projection_between(batch.intrinsics, other.pose, other.intrinsics)
     warped, inside = warp(other.image / 255, depth_m, projection)
-    # Turning a crop leaves black corners.
-    return warped, inside & other.found[:, None, None, None] & (batch.image.amax(1, keepdim=True) > 0)
+    return warped, inside & other.found[:, None, None, None] & batch.in_frame
+
+
+def colour_errors(first: Tensor, second: Tensor) -> Tensor:
+    return (first - second).abs()
 
 
 def structure_errors(first: Tensor, second: Tensor) -> Tensor:

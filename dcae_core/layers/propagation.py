@@ -30,17 +30,17 @@ class Ring:
 
     def gather(self, maps: Tensor) -> Tensor:
         """(B, K, H, W): a map of 1 channel at each neighbour, or channel k of K at neighbour k."""
-        return torch.cat(self._shifted(maps), dim=1)
+        return torch.cat(self.shifted(maps), dim=1)
 
     def mixer(self, weights: Tensor) -> Mixer:
         return partial(self._mixed, weights.split(1, dim=1))
 
     def _mixed(self, weights: tuple[Tensor, ...], maps: Tensor, onto: Tensor) -> Tensor:
-        for shifted, weight in zip(self._shifted(maps), weights, strict=True):
-            onto = onto.addcmul(shifted, weight)
+        for neighbour, weight in zip(self.shifted(maps), weights, strict=True):
+            onto = onto.addcmul(neighbour, weight)
         return onto
 
-    def _shifted(self, maps: Tensor) -> list[Tensor]:
+    def shifted(self, maps: Tensor) -> list[Tensor]:
         (height, width), reach = maps.shape[2:], self._reach
         planes = F.pad(maps, (reach,) * 4).split(1, dim=1)
         return [

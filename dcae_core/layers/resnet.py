@@ -1,6 +1,7 @@
 """The residual encoder-decoder under Sparse-to-Dense, NLSPN and CSPN."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import torch
@@ -22,15 +23,14 @@ def conv_bn(maps: Tensor, conv: nn.Conv2d | nn.ConvTranspose2d, norm: nn.BatchNo
         gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
         bias = norm.bias - norm.get_buffer("running_mean") * gain
         kernel = kernel * gain.view((1, -1, 1, 1) if transposed else (-1, 1, 1, 1))
-    stride, padding = conv.stride[0], conv.kernel_size[0] // 2
-    if transposed and stride > 1:
-        maps = F.conv_transpose2d(maps, kernel, bias, stride, padding, stride - 1)
+    if transposed and conv.stride[0] > 1:
+        maps = F.conv_transpose2d(
+            maps, kernel, bias, conv.stride, conv.kernel_size[0] // 2, conv.output_padding
+        )
     else:
-        kernel = kernel.transpose(0, 1).flip(2, 3) if transposed else kernel
-        if stride == 1 and winograd.repays(maps, kernel):
-            maps = winograd.conv2d(maps, kernel, bias)
-        else:
-            maps = F.conv2d(maps, kernel, bias, stride, padding)
+        maps = winograd.conv2d(
+            maps, kernel.transpose(0, 1).flip(2, 3) if transposed else kernel, bias, conv.stride[0]
+        )
     return norm(maps) if norm.training else maps
 
 
@@ -40,7 +40,7 @@ class ConvBnRelu(nn.Sequential):
     def __init__(
         self, inputs: int, outputs: int, stride: int = 1, *, size: int = 3, transposed: bool = False
     ) -> None:
-        kind = nn.ConvTranspose2d if transposed else nn.Conv2d
+        kind = partial(nn.ConvTranspose2d, output_padding=stride - 1) if transposed else nn.Conv2d
         super().__init__(kind(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
 
     def forward(self, maps: Tensor) -> Tensor:

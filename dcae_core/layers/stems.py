@@ -51,3 +51,7 @@ def filled_stem(sparse_m: Tensor) -> Stem:
     codes = to_code(pyramid_fill(torch.cat([sparse_m, nearest_surfaces(sparse_m)], dim=1)))
     fill, alternatives = codes[:, :1], codes[:, 1:] - codes[:, :1]
     return Stem(torch.cat([fill, sparse_m.sign(), -4 * alternatives], dim=1), fill, alternatives)
+
+
+# Each stem by its name in a config, with the number of its features
+BY_NAME = {"raw": (raw_stem, RAW_FEATURES), "filled": (filled_stem, FILLED_FEATURES)}

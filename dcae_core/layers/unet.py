@@ -8,14 +8,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dcae_core.layers import winograd
+
 _SLOPE = 0.1
 
 
-def convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> nn.Sequential:
-    layer = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2)
-    nn.init.kaiming_normal_(layer.weight, _SLOPE)
-    nn.init.zeros_(layer.get_parameter("bias"))
-    return nn.Sequential(layer, nn.LeakyReLU(_SLOPE, inplace=True))
+class _Conv(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        return winograd.conv2d(input, self.weight, self.bias, self.stride[0])
+
+
+def convolution(
+    inputs: int, outputs: int, stride: int = 1, size: int = 3, *, slope: float = _SLOPE, bias: bool = True
+) -> nn.Sequential:
+    layer = _Conv(inputs, outputs, size, stride, size // 2, bias=bias)
+    nn.init.kaiming_normal_(layer.weight, slope)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return nn.Sequential(layer, nn.LeakyReLU(slope, inplace=True))
 
 
 def upsample(maps: Tensor, factor: int, size: Sequence[int]) -> Tensor:

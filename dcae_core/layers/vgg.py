@@ -1,6 +1,7 @@
 """Encoders and decoders without normalisation, as VOICED, ScaffFusion and KBNet have them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -8,23 +9,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dcae_core.layers.resnet import SLOPE, crop_like
+from dcae_core.layers.unet import convolution
 
 IMAGE_WIDTHS, DEPTH_WIDTHS = (48, 96, 192, 384, 384), (16, 32, 64, 128, 128)
 
 
-def conv_relu(
-    inputs: int, outputs: int, size: int = 3, stride: int = 1, *, bias: bool = True
-) -> nn.Sequential:
-    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=bias)
-    nn.init.kaiming_normal_(layer.weight, SLOPE)
-    if layer.bias is not None:
-        nn.init.zeros_(layer.bias)
-    return nn.Sequential(layer, nn.LeakyReLU(SLOPE, inplace=True))
+conv_relu = partial(convolution, slope=SLOPE)
 
 
-def doubled(maps: Tensor, like: Tensor) -> Tensor:
-    """By the nearest neighbour, to the size of the level above."""
-    return crop_like(F.interpolate(maps, scale_factor=2), like)
+def repeated(maps: Tensor, like: Tensor, times: int = 2) -> Tensor:
+    """Enlarged by the nearest neighbour, to the size of a finer level."""
+    return crop_like(F.interpolate(maps, scale_factor=times), like)
 
 
 class Encoder(nn.ModuleList):
@@ -41,7 +36,7 @@ def vgg(inputs: int, widths: Sequence[int], layers: int = 8) -> Encoder:
     def level(at: int, before: int, after: int) -> nn.Module:
         if layers == 11 and at >= 2:
             return nn.Sequential(conv_relu(before, after), conv_relu(after, after, stride=2))
-        return conv_relu(before, after, 3 if at else 5, 2)
+        return conv_relu(before, after, 2, 3 if at else 5)
 
     return Encoder(level(at, *pair) for at, pair in enumerate(pairwise([inputs, *widths])))
 
@@ -97,7 +92,7 @@ class Decoder(nn.Module):
         for rise, merge, skip, joins in zip(
             self.rising, self.merging, reversed(skips), self._skips, strict=True
         ):
-            maps = rise(doubled(maps, skip))
+            maps = rise(repeated(maps, skip))
             maps = merge(torch.cat([maps, skip], dim=1) if joins else maps)
         with torch.autocast(maps.device.type, enabled=False):
             return self.head(maps.float())

@@ -4,6 +4,7 @@ A 6x6 tile d of the input gives a 4x4 tile of the output as A [(G k G') * (B d B
 input's channels. In fp32 that differs from the direct sum by a few millionths of the output's spread.
 """
 
+import itertools
 from typing import Any
 
 import torch
@@ -33,8 +34,10 @@ def repays(maps: Tensor, kernel: Tensor) -> bool:
     return wide and maps.shape[2] * maps.shape[3] >= _LEAST_PIXELS
 
 
-def conv2d(maps: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    """With a stride and a padding of 1. The result has its channels last."""
+def conv2d(maps: Tensor, kernel: Tensor, bias: Tensor | None = None, stride: int = 1) -> Tensor:
+    """With a padding of half the kernel, in Winograd's form where that repays."""
+    if stride > 1 or not repays(maps, kernel):
+        return F.conv2d(maps, kernel, bias, stride, int(kernel.shape[2]) // 2)
     return _Convolution.apply(maps, kernel, maps.new_zeros(len(kernel)) if bias is None else bias)
 
 
@@ -44,42 +47,38 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
         context.save_for_backward(maps, kernel)
-        frames = [_one_frame(frame, kernel, bias) for frame in maps.split(1)]
         # Detached, since autograd forbids changing a function's view in place, as an activation does.
-        return (torch.cat(frames) if len(frames) > 1 else frames[0]).detach()
+        return by_tiles(maps, kernel, bias).detach()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (maps, kernel), [gradient] = context.saved_tensors, gradients
         return (
-            conv2d(gradient, kernel.transpose(0, 1).flip(2, 3), None),
+            conv2d(gradient, kernel.transpose(0, 1).flip(2, 3)),
             # With channels last, oneDNN is far slower at this on large maps.
             conv2d_weight(maps.contiguous(), kernel.shape, gradient.contiguous(), padding=1),
             gradient.sum((0, 2, 3)),
         )
 
 
-def _one_frame(maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    (_, inputs, height, width), outputs = maps.shape, len(kernel)
+def by_tiles(maps: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """With a stride and a padding of 1. The result has its channels last."""
+    (batch, inputs, height, width), outputs = maps.shape, len(kernel)
     into, back, spread = map(maps.new_tensor, (_B, _A, _G_TIMES_24))
     weights = torch.kron(spread, spread) / 24**2 @ kernel.permute(2, 3, 1, 0).reshape(9, -1)
     rows, columns = -(-height // 4), -(-width // 4)
-    pixels, result = maps[0].permute(1, 2, 0), maps.new_empty(rows, 4, columns, 4, outputs)
+    result = maps.new_empty(batch, rows, 4, columns, 4, outputs)
     at_once = max(_TILES_A_THREAD * torch.get_num_threads() // columns, 1)
-    for number, place in enumerate(result.split(at_once)):
-        top = 4 * number * at_once - 1
+    for sample, first in itertools.product(range(batch), range(0, rows, at_once)):
+        place, top = result[sample, first : first + at_once], 4 * first - 1
         bottom = top + 4 * len(place) + 2
         margins = 0, 0, 1, 4 * columns - width + 1, max(-top, 0), max(bottom - height, 0)
-        tiles = (
-            F.pad(pixels[max(top, 0) : bottom], margins)
-            .unfold(0, 6, 4)
-            .unfold(1, 6, 4)
-            .permute(3, 4, 0, 1, 2)
-        )
+        strip = F.pad(maps[sample, :, max(top, 0) : bottom].permute(1, 2, 0), margins)
+        tiles = strip.unfold(0, 6, 4).unfold(1, 6, 4).permute(3, 4, 0, 1, 2)
         products = _on_both_sides(into, tiles).view(36, -1, inputs) @ weights.view(36, inputs, outputs)
         sums = _on_both_sides(back, products).view(4, 4, -1, columns, outputs)
         torch.add(sums.permute(2, 0, 3, 1, 4), bias, out=place)
-    return result.view(1, 4 * rows, 4 * columns, outputs)[:, :height, :width].permute(0, 3, 1, 2)
+    return result.view(batch, 4 * rows, 4 * columns, outputs)[:, :height, :width].permute(0, 3, 1, 2)
 
 
 def _on_both_sides(matrix: Tensor, tiles: Tensor) -> Tensor:

@@ -129,10 +129,8 @@ class AutoEncoder(Method):
             round(config.width * share) for stride, share in _CHANNELS.items() if stride >= config.stride
         ]
         channels = config.latent.channels
-        if config.stem == "raw":
-            inputs, outputs = stems.RAW_FEATURES, channels
-        else:
-            inputs, outputs = stems.FILLED_FEATURES, channels + stems.ALTERNATIVES
+        self._stem, inputs = stems.BY_NAME[config.stem]
+        outputs = channels if config.stem == "raw" else channels + stems.ALTERNATIVES
         self.encoder = UNet(inputs, outputs, widths, biases=config.biases)
         self.decoder = UNet(channels, 1, widths, biases=config.biases)
         # Made last, so that variants which differ in guidance start from the same U-Nets.
@@ -159,7 +157,7 @@ class AutoEncoder(Method):
     def encode(self, sparse_m: Tensor) -> tuple[Tensor, UNetMaps]:
         stride, channels = self.config.stride, self.config.latent.channels
         sparse_m = sparse_m * (stems.TYPICAL_M / self.config.typical_depth_m)
-        stem = (stems.raw_stem if self.config.stem == "raw" else stems.filled_stem)(sparse_m)
+        stem = self._stem(sparse_m)
         maps = self.encoder(F.max_pool2d(stem.features, stride, ceil_mode=True))
         latent = upsample(maps.output.contiguous(), stride, sparse_m.shape[2:])
         if stem.fill is not None and stem.alternatives is not None:

@@ -89,18 +89,14 @@ class Ddp(Method):
         super().__init__(config)
         self.prior = _Prior(config).requires_grad_(config.stage == "prior")
         if config.stage == "posterior":
-            self.encoder = TwoBranches(
-                _resnet,
-                stems.RAW_FEATURES if config.stem == "raw" else stems.FILLED_FEATURES,
-                config.channels,
-            )
+            self._stem, features = stems.BY_NAME[config.stem]
+            self.encoder = TwoBranches(_resnet, features, config.channels)
             self.decoder = Decoder(self.encoder.widths, map(config.channels, (256, 128, 128, 64)), 1)
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:
         if self.config.stage == "prior":
             return Prediction(self.prior(pyramid_fill(sparse_m), image))
-        stem = (stems.raw_stem if self.config.stem == "raw" else stems.filled_stem)(sparse_m)
-        levels = self.encoder(image, stem.features)
+        levels = self.encoder(image, self._stem(sparse_m).features)
         return Prediction(_as_depth_m(self.decoder(levels), sparse_m))
 
     def extra_losses(self, prediction: Prediction, batch: Batch) -> dict[str, Tensor]:

@@ -14,8 +14,9 @@ from dcae_core.layers.camera import rays
 from dcae_core.layers.heads import one_channel
 from dcae_core.layers.propagation import Ring, square
 from dcae_core.layers.regressor import RGBD_FEATURES, rgbd_features
-from dcae_core.layers.resnet import SLOPE, ConvBnRelu, crop_like
+from dcae_core.layers.resnet import SLOPE, ConvBnRelu
 from dcae_core.layers.unet import upsample
+from dcae_core.layers.vgg import repeated
 from dcae_core.methods.base import ImageKind, Method, NarrowableConfig
 
 _CELL = 3  # At half resolution. One point of each makes about 10,000 for a frame of KITTI.
@@ -50,8 +51,8 @@ class Cloud:
     def of(cls, sparse_m: Tensor, intrinsics: Tensor) -> Self:
         nearness = F.max_pool2d(sparse_m.sign() / sparse_m.clamp_min(1e-6), 2, ceil_mode=True)
         nearest = F.max_pool2d(nearness, _CELL, ceil_mode=True)
-        chosen = ((nearness == _spread(nearest, nearness)) & (nearness > 0)).float()
-        shares = chosen / _spread(_cell_sums(chosen), chosen).clamp_min(1)
+        chosen = ((nearness == repeated(nearest, nearness, _CELL)) & (nearness > 0)).float()
+        shares = chosen / repeated(_cell_sums(chosen), chosen, _CELL).clamp_min(1)
         points_m = _cell_sums(shares * rays(intrinsics, shares, 2)) / nearest.clamp_min(1e-6)
 
         def around(maps: Tensor) -> Tensor:
@@ -69,10 +70,6 @@ class Cloud:
 
 def _cell_sums(maps: Tensor) -> Tensor:
     return F.avg_pool2d(maps, _CELL, ceil_mode=True, divisor_override=1)
-
-
-def _spread(cells: Tensor, like: Tensor) -> Tensor:
-    return crop_like(F.interpolate(cells, scale_factor=_CELL), like)
 
 
 class _ContinuousConv(nn.Module):
@@ -102,7 +99,7 @@ class _Block(nn.Module):
         cells = _cell_sums(maps * cloud.shares).permute(0, 2, 3, 1)
         points = self.second(self.first(cells.flatten(0, 2), cloud), cloud).view_as(cells).permute(0, 3, 1, 2)
         in_2d = self.fine(maps) + upsample(self.coarse(maps), 2, maps.shape[2:])
-        return maps + self.joined(in_2d + _spread(points, maps) * cloud.shares.sign())
+        return maps + self.joined(in_2d + repeated(points, maps, _CELL) * cloud.shares.sign())
 
 
 class FuseNet(Method):

@@ -1,5 +1,6 @@
 """KBNet (Wong and Soatto, 2021): each level of its encoder lifts the pixels into 3D by the intrinsics."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
@@ -25,8 +26,7 @@ class KbNetConfig(BoundedConfig):
         return True
 
 
-def _conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
-    return conv_relu(inputs, outputs, size, stride, bias=False)
+_conv = partial(conv_relu, bias=False)
 
 
 class _Backprojection(nn.Module):
@@ -35,8 +35,8 @@ class _Backprojection(nn.Module):
     def __init__(self, image: tuple[int, int], depth: tuple[int, int], level: int) -> None:
         super().__init__()
         self.image = _conv(*image, stride=2) if level < _LEVELS - 1 else nn.Identity()
-        self.depth, self.distance = _conv(depth[0] + 3, depth[1], stride=2), _conv(depth[0], 1, 1)
-        self.fusion = _conv(image[0] * (2 if level else 1) + 3, image[1], 1)
+        self.depth, self.distance = _conv(depth[0] + 3, depth[1], stride=2), _conv(depth[0], 1, size=1)
+        self.fusion = _conv(image[0] * (2 if level else 1) + 3, image[1], size=1)
 
     def forward(self, image: Tensor, depth: Tensor, fused: list[Tensor], rays: Tensor) -> tuple[Tensor, ...]:
         # The 1x1 convolutions have a stride of 2, so only these pixels reach them.
@@ -57,7 +57,7 @@ class KbNet(Method):
             [config.channels(each) for each in widths[:_LEVELS]] for widths in (IMAGE_WIDTHS, DEPTH_WIDTHS)
         )
         self.pooling = nn.Sequential(
-            *(_conv(each, _POOLED, 1) for each in (len(_MINIMA + _MAXIMA), _POOLED, _POOLED))
+            *(_conv(each, _POOLED, size=1) for each in (len(_MINIMA + _MAXIMA), _POOLED, _POOLED))
         )
         self.image_stem = _conv(3, image[0])
         self.depth_stem = nn.Sequential(_conv(_POOLED + 2, _POOLED), _conv(_POOLED, depth[0]))

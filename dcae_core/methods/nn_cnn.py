@@ -13,8 +13,8 @@ from dcae_core.layers.scaffold import nearest
 from dcae_core.layers.unet import convolution
 from dcae_core.methods.base import Method, MethodConfig
 from dcae_core.methods.interpolation import NearestConfig
+from dcae_core.methods.sparse_convs import KERNELS, WIDTH
 
-_KERNELS, _WIDTH = (11, 7, 5, 3, 3), 16
 _CORRECTION = 0.1  # In log depth, for each unit of the network's output
 
 
@@ -34,9 +34,9 @@ class NnCnn(Method):
 
     def __init__(self, config: NnCnnConfig) -> None:
         super().__init__(config)
-        layers = zip(pairwise([2, *[_WIDTH] * len(_KERNELS)]), _KERNELS, strict=True)
+        layers = zip(pairwise([2, *[WIDTH] * len(KERNELS)]), KERNELS, strict=True)
         self.layers = nn.Sequential(*(convolution(*widths, size=size) for widths, size in layers))
-        self.head = nn.Conv2d(_WIDTH, 1, 1)
+        self.head = nn.Conv2d(WIDTH, 1, 1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 

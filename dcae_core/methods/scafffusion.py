@@ -12,9 +12,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from dcae_core.batch import Batch, Prediction, masked_means
-from dcae_core.layers.photometric import seen_from_here
+from dcae_core.layers.photometric import colour_errors, seen_from_here
 from dcae_core.layers.stems import TYPICAL_M
-from dcae_core.layers.vgg import Decoder, TwoBranches, conv_relu, doubled, vgg
+from dcae_core.layers.vgg import Decoder, TwoBranches, conv_relu, repeated, vgg
 from dcae_core.layers.windows import maxima, without_outliers
 from dcae_core.methods.base import ImageKind, Method, NarrowableConfig
 
@@ -58,7 +58,7 @@ class _ScaffNet(nn.Module):
         self._unit_m, width = config.typical_depth_m, config.channels(32)
         widths = [config.channels(each) for each in (32, 64, 96, 128, 196)]
         self.pyramid = nn.Sequential(
-            *(conv_relu(each, width, 1) for each in (2 + 2 * len(_POOLS), width, width))
+            *(conv_relu(each, width, size=1) for each in (2 + 2 * len(_POOLS), width, width))
         )
         self.encoder = vgg(width, widths)
         self.decoder = Decoder([0, *widths], map(config.channels, (128, 96, 64, 64, 32)), 1)
@@ -91,7 +91,7 @@ class ScaffFusion(Method):
             points_m, (low, high) = without_outliers(sparse_m), _SCALES
             maps["prior"] = prior_m = _fitted(depth_m.clamp_min(_LEAST_M), points_m)
             depths = torch.cat([prior_m, points_m], dim=1) / self.config.typical_depth_m
-            scale, shift_m = doubled(self.decoder(self.encoder(image, depths)), sparse_m).split(1, dim=1)
+            scale, shift_m = repeated(self.decoder(self.encoder(image, depths)), sparse_m).split(1, dim=1)
             scale = low + (high - low) * (scale + math.log((1 - low) / (high - 1))).sigmoid()  # From 1
             depth_m = scale * prior_m + shift_m
         return Prediction(depth_m if self.training else depth_m.clamp_min(0), maps=maps)
@@ -104,7 +104,9 @@ class ScaffFusion(Method):
             (ours, counted), (priors, _) = (
                 seen_from_here(other, each, batch) for each in (prediction.depth_m, prior_m)
             )
-            ours, priors = ((each - batch.image / 255).abs().sum(1, keepdim=True) for each in (ours, priors))
+            ours, priors = (
+                colour_errors(each, batch.image / 255).sum(1, keepdim=True) for each in (ours, priors)
+            )
             aligned = 2 * masked_means(ours, counted) < _ALIGNED_BELOW  # The limit is for two neighbours.
             trusted = (priors < ours) & counted & aligned[:, None, None, None]
         return {"prior": self.config.prior_weight * ((prediction.depth_m - prior_m).abs() * trusted).mean()}

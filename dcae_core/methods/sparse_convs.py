@@ -10,7 +10,7 @@ from dcae_core.batch import Prediction
 from dcae_core.layers.stems import TYPICAL_M
 from dcae_core.methods.base import Method, MethodConfig
 
-_KERNELS, _WIDTH = (11, 7, 5, 3, 3), 16
+KERNELS, WIDTH = (11, 7, 5, 3, 3), 16
 
 
 class SparseConvsConfig(MethodConfig):
@@ -21,16 +21,14 @@ class _SparseConvolution(nn.Conv2d):
     """y = W * (o x) / (number of valid pixels in the window) + b. Any of them makes the output valid."""
 
     def __init__(self, inputs: int, size: int) -> None:
-        super().__init__(inputs, _WIDTH, size, padding=size // 2)
+        super().__init__(inputs, WIDTH, size, padding=size // 2)
         with torch.no_grad():
             # Dividing by the count shrinks the signal up to 49 times a layer under the usual random start.
             # So each channel starts as a Gaussian average, of a width of its own, which keeps the depth.
-            offsets = (torch.arange(size) - size // 2) / (size * torch.linspace(0.15, 1, _WIDTH)[:, None])
+            offsets = (torch.arange(size) - size // 2) / (size * torch.linspace(0.15, 1, WIDTH)[:, None])
             bell = (-(offsets[:, None] ** 2 + offsets[..., None] ** 2) / 2).exp()
             self.weight *= 0.1
-            self.weight[range(_WIDTH), torch.arange(_WIDTH) % inputs] += bell / bell.mean(
-                (1, 2), keepdim=True
-            )
+            self.weight[range(WIDTH), torch.arange(WIDTH) % inputs] += bell / bell.mean((1, 2), keepdim=True)
             self.get_parameter("bias").zero_()
 
     def complete(self, maps: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,10 +50,10 @@ class SparseConvs(Method):
     def __init__(self, config: SparseConvsConfig) -> None:
         super().__init__(config)
         self.layers = nn.ModuleList(
-            _SparseConvolution(_WIDTH if at else 1, size) for at, size in enumerate(_KERNELS)
+            _SparseConvolution(WIDTH if at else 1, size) for at, size in enumerate(KERNELS)
         )
-        self.head = nn.Conv2d(_WIDTH, 1, 1)
-        nn.init.constant_(self.head.weight, 1 / _WIDTH)
+        self.head = nn.Conv2d(WIDTH, 1, 1)
+        nn.init.constant_(self.head.weight, 1 / WIDTH)
         nn.init.zeros_(self.head.get_parameter("bias"))
 
     def forward(self, sparse_m: Tensor, image: Tensor | None = None) -> Prediction:

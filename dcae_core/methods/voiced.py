@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dcae_core.batch import Prediction
 from dcae_core.layers.scaffold import scaffold
-from dcae_core.layers.vgg import Decoder, TwoBranches, doubled, vgg
+from dcae_core.layers.vgg import Decoder, TwoBranches, repeated, vgg
 from dcae_core.layers.windows import without_outliers
 from dcae_core.methods.base import Method
 from dcae_core.methods.bounded import BoundedConfig
@@ -37,4 +37,4 @@ class Voiced(Method):
         scaffold_m = scaffold(sparse_m)
         depths = torch.cat([scaffold_m / self.config.middle_m, without_outliers(sparse_m).sign()], dim=1)
         depth_m = self.config.to_depth_m(self.decoder(self.encoder(image, depths)))
-        return Prediction(doubled(depth_m, sparse_m), maps={"scaffold": scaffold_m})
+        return Prediction(repeated(depth_m, sparse_m), maps={"scaffold": scaffold_m})

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -50,6 +51,13 @@ class Monitor:
     def follow(self, study: Prepared) -> None:
         """Go on to the same study's next round."""
         self._study, self.plan, self._enrolled = study, study.plan, 0
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Import MLflow and make its store while the block waits for Ray. The tracker reports faults."""
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(store.connect, self._study.out)
+            yield
 
     def following(self, source: JobSource) -> JobSource:
         return _Followed(source, self._active.add, self._end)

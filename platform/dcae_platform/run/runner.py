@@ -205,8 +205,11 @@ class _Launcher:
         from dcae_platform.run.launch import make_ready
 
         steps = max(trial.config.budget.steps for trial in (*schedule.pending, *study.trials.values()))
-        cluster = self._cluster
-        placement, maker = make_ready(cluster, study, schedule.pending, schedule.models, cache=self._cache)
+        with monitor.warming_up():
+            cluster = self._cluster
+            placement, maker = make_ready(
+                cluster, study, schedule.pending, schedule.models, cache=self._cache
+            )
         with monitor.watching(schedule.total, schedule.models * steps):
             if placement.workers == 1 and not on_train:
                 return run_on_tune(monitor.following(schedule.all_jobs(maker)), placement, cluster)

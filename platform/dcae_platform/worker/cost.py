@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.overrides import TorchFunctionMode
 
 from dcae_core import hardware, methods
 from dcae_core.config import RunConfig
@@ -67,19 +68,31 @@ def is_long(configs: Sequence[RunConfig], data: Data) -> bool:
     return flops > _LONG_FLOPS
 
 
+class _ConvolutionFlops(TorchFunctionMode):
+    """PyTorch's own counter imports its compiler, which would delay every study by seconds."""
+
+    total = 0
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.conv2d, torch.conv_transpose2d) and len(args) > 1:
+            self.total += 2 * (result if function is torch.conv2d else args[0]).numel() * args[1][0].numel()
+        return result
+
+
 def _flops_per_pixel(config: RunConfig) -> float:
     """Of a forward pass. 0 for a method that fails, since that is for its trials to report."""
-    kind, size = config.method.inference_image, (64, 64)
+    kind, size = config.method.inference_image, (32, 32)  # Too small for Winograd's form
     image = np.zeros((*size, 3 if kind == "rgb" else 1), np.uint8) if kind else None
-    with suppress(Exception), FlopCounterMode(display=False) as counter:
+    with suppress(Exception), _ConvolutionFlops() as counter:
         complete(
             methods.build(config.method),
             np.ones(size, np.float32),
             image,
             torch.device("cpu"),
-            np.array([64.0, 64, 32, 32]),
+            np.array([32.0, 32, 16, 16]),
         )
-    return counter.get_total_flops() / math.prod(size)
+    return counter.total / math.prod(size)
 
 
 def _by_method(configs: Sequence[RunConfig]) -> list[list[RunConfig]]:

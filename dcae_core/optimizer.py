@@ -1,4 +1,4 @@
-"""Fused Adam for a method's parameter groups, with a state that is a flat table of tensors.
+"""Fused Adam, or Muon for the kernels, with a state that is a flat table of tensors.
 
 It calls PyTorch's own step. `torch.optim.Adam` would import the compiler, which takes each process a second.
 """
@@ -16,7 +16,7 @@ from dcae_core.methods.base import ParameterGroup
 _PARTS = ("exp_avg", "exp_avg_sq", "step")
 
 
-class Adam:
+class Optimizer:
     def __init__(self, module: nn.Module, groups: Iterable[ParameterGroup], config: OptimizerConfig) -> None:
         own = [(list(group.parameters), group) for group in groups]
         grouped = {parameter for parameters, _ in own for parameter in parameters}
