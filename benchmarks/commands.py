@@ -20,7 +20,7 @@ COMMANDS = [
     "data index DATA",
     "data check DATA",
     "sweep guidance_position --data DATA --out RUN --dry-run",
-    "train --method dcae-plus-v1 --data DATA --out RUN --budget smoke",
+    "train --method dcae-plus --data DATA --out RUN --budget smoke",
     "status --out RUN",
     "report --out RUN",
     "evaluate --model ip-basic --data DATA",

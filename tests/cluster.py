@@ -54,7 +54,8 @@ def can_isolate():
 
 
 class Cluster:
-    def __init__(self, folder, environment=None):
+    def __init__(self, folder, environment=None, *, takes_jobs=True):
+        self._takes_jobs = takes_jobs  # That needs the dashboard's many processes.
         self.folder, self.local, self.home = folder, folder / "local", folder / "home"
         self.nodes, self._started = {}, 0
         self._scratch = tempfile.mkdtemp()  # Ray's socket paths must be short.
@@ -75,13 +76,15 @@ class Cluster:
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_health_check_period_ms": "1000",
+            "RAY_enable_worker_prestart": "0",
+            "RAY_prestart_worker_first_driver": "0",
             "GLOO_SOCKET_IFNAME": "lo",
         }
 
     def __enter__(self):
         command = ["ray", "start", "--head", "--block", "--num-cpus=0", "--object-store-memory=100000000"]
         command += [f"--port={self._port}", f"--dashboard-port={self._api_port}"]
-        command += [f"--ray-client-server-port={free_port()}"]
+        command += [f"--include-dashboard={self._takes_jobs}", f"--ray-client-server-port={free_port()}"]
         command += [
             "--min-worker-port=0",
             "--max-worker-port=0",
@@ -92,7 +95,12 @@ class Cluster:
         )
         try:
             assert any("Ray runtime started" in line for line in self._head.stdout)
-            wait_for(lambda: answers(self.environment["RAY_API_SERVER_ADDRESS"] + "/api/version"))
+            wait_for(
+                lambda: (
+                    not self._takes_jobs
+                    or answers(self.environment["RAY_API_SERVER_ADDRESS"] + "/api/version")
+                )
+            )
             self.add_node(), self.add_node()
         except BaseException:
             self.__exit__()

@@ -177,7 +177,7 @@ def test_a_study_in_a_bucket_can_be_deleted(bucket, streets):
 def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     out, data = bucket / "my results", bucket / "my data"
     command = command_of("search", data, tmp_path, "--trials", 6, "--seeds", 1, out=out)
-    with Cluster(tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}) as cluster:
+    with Cluster(tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}, takes_jobs=False) as cluster:
         with subprocess.Popen(command, env=cluster.environment, stderr=subprocess.PIPE, text=True) as driver:
             wait_for(lambda: len(logged(tmp_path)) > 70 or driver.poll() is not None)
             driver.kill()

@@ -20,6 +20,7 @@ from dcae_platform.records.trial import TrialResult
 from dcae_platform.run.monitor import Monitor
 from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
+from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from faults import METRONOME, command_of, logged, most_lost
 from studies import planned
@@ -209,3 +210,15 @@ def test_eight_writers_and_a_reader_share_one_new_store(streets, tmp_path):
     for name in names:
         client, [parent], [child] = mlflow_runs(tmp_path, name)
         assert parent.info.status == "FINISHED" and steps_logged(client, child) == list(range(1, 21))
+
+
+def test_a_damaged_copy_of_the_empty_store_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("DCAE_CACHE", str(tmp_path / "cache"))
+    for name in ("first", "second", "third"):
+        (tmp_path / name).mkdir()
+        client = store.connect(tmp_path / name)
+        client.create_experiment(name)
+        assert {each.name for each in client.search_experiments()} == {"Default", name}
+        if name == "second":
+            [kept] = tmp_path.glob("cache/mlflow/*/*.db")
+            kept.write_bytes(kept.read_bytes()[:5000])

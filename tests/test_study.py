@@ -154,14 +154,12 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     with subprocess.Popen(command, env=environment) as driver:
 
         def ended():
-            time.sleep(0.7)  # Looking costs about as much as the study.
+            time.sleep(0.7)
             with suppress(psutil.Error):
-                for process in (
-                    psutil.Process(driver.pid),
-                    *psutil.Process(driver.pid).children(recursive=True),
-                ):
-                    commands.add(" ".join(process.cmdline()))
-                    listening.update(c.laddr.ip for c in process.net_connections() if c.status == "LISTEN")
+                ours = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
+                commands.update(" ".join(process.cmdline()) for process in ours)
+                ids, sockets = {process.pid for process in ours}, psutil.net_connections("tcp")
+                listening.update(c.laddr.ip for c in sockets if c.status == "LISTEN" and c.pid in ids)
             return driver.poll() is not None
 
         wait_for(ended, 400)

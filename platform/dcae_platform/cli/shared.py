@@ -1,6 +1,8 @@
 """Options that several commands take, and how a command ends."""
 
+import atexit
 import errno
+import gc
 import json
 import sys
 from pathlib import Path
@@ -117,8 +119,15 @@ def new_app(description: str | None = None) -> typer.Typer:
     )
 
 
+def _spare_last_collections() -> None:
+    """Python would spend a second on PyTorch's objects as it exits. These two would then report leaks."""
+    if not {"onnx", "triton"} & sys.modules.keys():
+        gc.freeze()
+
+
 def run_app(app: typer.Typer) -> None:
     """A user's mistake ends in one message. Anything else is our fault, and keeps its traceback."""
+    atexit.register(_spare_last_collections)
     try:
         app()
     except (UsageError, DataError) as error:

@@ -49,6 +49,9 @@ def environment() -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         _private("ray._private.ray_constants:ENABLE_RAY_CLUSTERS_ENV_VAR"): "0",  # Binds to loopback.
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A process of its own, for nodes that can be drained
+        # Tune and Train ask for workers of their own, so those that Ray starts ahead would only cost time.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
         "GLOO_SOCKET_IFNAME": _LOOPBACK,

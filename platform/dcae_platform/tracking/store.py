@@ -4,6 +4,7 @@ import logging
 import os
 import sqlite3
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from dcae_core.errors import UsageError
 from dcae_platform.tracking.relocation import ARTIFACTS, relocate
 from dcae_storage import atomic
 from dcae_storage.bucket import Location
+from dcae_storage.hashes import content_hash
 from dcae_storage.locations import cache_folder, path_key
 
 if TYPE_CHECKING:
@@ -67,10 +69,24 @@ def connect(out: Location) -> MlflowClient:
         with FileLock(database.with_name(".mlflow.lock")):
             if not database.exists():
                 with atomic.atomic_path(database) as scratch:
-                    MlflowClient(_sqlite(scratch)).search_experiments()
+                    _make_empty(scratch)
     if is_own(out):
         follow_move(out)
     return MlflowClient(tracking_uri(out))
+
+
+def _make_empty(database: Path) -> None:
+    """MLflow takes seconds to make its tables, so the cache keeps a copy, under the hash of its content."""
+    import mlflow
+
+    folder = cache_folder() / "mlflow" / f"empty-{mlflow.__version__}"
+    for kept in folder.glob("*.db"):
+        if content_hash(content := kept.read_bytes()) == kept.stem:
+            database.write_bytes(content)
+            return
+    mlflow.MlflowClient(_sqlite(database)).search_experiments()
+    with suppress(OSError):  # A study needs no cache.
+        atomic.copy(database, folder / f"{content_hash(database.read_bytes())}.db")
 
 
 def exists(out: Location) -> bool:
