@@ -76,6 +76,11 @@ class _Tally(TorchDispatchMode):
         super().__init__()
         self._ignored, self._sizes, self.peak = ignored, dict[int, int](), 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch would otherwise import its compiler, which takes seconds, only to keep that out of here."""
+        return False
+
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
         for tensor in tree_leaves(result):

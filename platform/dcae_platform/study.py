@@ -239,7 +239,11 @@ class Ablation(Study):
 
     def variant_named(self, name: str) -> str:
         """A small network's variant also answers to the name that it has in the study's file."""
-        return f"{name}-small" if self.small and name not in self.variants else name
+        return (
+            f"{name}-small"
+            if self.small and name not in self.variants and f"{name}-small" in self.variants
+            else name
+        )
 
     @property
     def axes(self) -> list[str]:
