@@ -1,5 +1,7 @@
 """Intervals over seeds and scenes, and verdicts on paired differences."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -84,7 +86,7 @@ def compare[Key: Hashable](
         elif p < ALPHA:
             winner = int(clearest[key].mean(0).argmin())
             verdict = "no verdict" if lost[winner] else ("better", "worse")[winner]
-        elif any(_p_of_sameness(look, design.margin) < level for look in looks[key]):
+        elif any(_one_sided_p(_sameness(look, design.margin), len(look)) < level for look in looks[key]):
             verdict = "no verdict" if any(lost) else design.same
         else:
             return Comparison(change, len(whole), p, OPEN, _more_seeds(whole, design.margin, level))
@@ -115,28 +117,35 @@ def _error(values: Sequence[float] | np.ndarray) -> float:
     return float(np.std(values, ddof=1) / np.sqrt(len(values)))
 
 
-def _p_above_0(values: np.ndarray, seeds: np.ndarray | None) -> np.ndarray:
-    """One-sided. With `seeds`, as it would be for so many values of this mean and spread."""
-    count = np.asarray(len(values)) if seeds is None else seeds
-    mean, spread = values.mean(), values.std(ddof=1)
-    if not spread:
-        return np.full(count.shape, (1 - np.sign(mean)) / 2)
-    return stdtr(count - 1, -mean / spread * np.sqrt(count))
+def _effect(values: np.ndarray) -> float:
+    """Their mean in standard deviations. Student's t is this times the root of their number."""
+    mean, spread = float(values.mean()), float(values.std(ddof=1))
+    return mean / spread if spread else mean and math.copysign(math.inf, mean)
+
+
+def _difference(whole: np.ndarray) -> float:
+    return abs(_effect(whole[:, 0] - whole[:, 1]))
+
+
+def _sameness(whole: np.ndarray, margin: float) -> float:
+    """The weaker of two one-sided tests. The margin is of each seed's base, so that its noise counts too."""
+    changes, allowed = whole[:, 0] - whole[:, 1], margin * np.abs(whole[:, 1])
+    return min(_effect(allowed - changes), _effect(allowed + changes))
+
+
+def _one_sided_p(effect: float, seeds: int) -> float:
+    return float(stdtr(seeds - 1, -effect * math.sqrt(seeds)))
 
 
 def _p_of_difference(whole: np.ndarray) -> float:
-    changes = whole[:, 0] - whole[:, 1]
-    return float(2 * _p_above_0(changes * np.sign(changes.mean()), None))
-
-
-def _p_of_sameness(whole: np.ndarray, margin: float, seeds: np.ndarray | None = None) -> np.ndarray:
-    """Two one-sided tests. The margin is taken of each seed's base, so that its noise counts too."""
-    changes, allowed = whole[:, 0] - whole[:, 1], margin * np.abs(whole[:, 1])
-    return np.maximum(_p_above_0(allowed - changes, seeds), _p_above_0(allowed + changes, seeds))
+    return 2 * _one_sided_p(_difference(whole), len(whole))
 
 
 def _more_seeds(whole: np.ndarray, margin: float, level: float) -> int:
-    changes, seeds = whole[:, 0] - whole[:, 1], len(whole) + np.arange(1, MOST_PROJECTED + 1)
-    differs = 2 * _p_above_0(changes * np.sign(changes.mean()), seeds) < level
-    decided = np.flatnonzero(differs | (_p_of_sameness(whole, margin, seeds) < level))
-    return int(decided[0]) + 1 if len(decided) else MOST_PROJECTED
+    difference, sameness = _difference(whole), _sameness(whole, margin)
+
+    def decides(more: int) -> bool:
+        seeds = len(whole) + more
+        return min(2 * _one_sided_p(difference, seeds), _one_sided_p(sameness, seeds)) < level
+
+    return 1 + bisect_left(range(1, MOST_PROJECTED), True, key=decides)
