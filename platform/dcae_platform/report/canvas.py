@@ -60,12 +60,15 @@ class Plot:
 def rendered(figure: Figure) -> Plot:
     """Without dates, so that the same results give the same bytes."""
     vector, buffer = svg(figure), io.BytesIO()
-    figure.set_layout_engine(None)  # It is laid out by now, which takes most of the time.
     figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
     return Plot(vector, buffer.getvalue())
 
 
 def svg(figure: Figure) -> bytes:
+    """It fixes the layout, for which every saving would otherwise draw the figure twice."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()

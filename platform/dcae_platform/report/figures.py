@@ -178,6 +178,7 @@ def curves(results: StudyResults, summaries: Sequence[Summary]) -> dict[str, Plo
     return by_name
 
 
+@functools.cache
 @styled()
 def colour_scales(*, indoor: bool) -> bytes:
     figure = Figure(figsize=(11, 0.65), layout="constrained")
