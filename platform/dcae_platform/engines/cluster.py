@@ -126,7 +126,7 @@ class NodeWaiter:
 
 
 def _most_calls(nodes: Sequence[Node]) -> int:
-    """A process that is kept (0) has PyTorch loaded for a trial. One that has seen all the GPUs must go."""
+    """A process that is kept (0) has PyTorch loaded for the next task. One that has seen the GPUs must go."""
     return int(any(node.gpus for node in nodes))
 
 

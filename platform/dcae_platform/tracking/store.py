@@ -81,9 +81,11 @@ def _make_empty(database: Path) -> None:
 
     folder = cache_folder() / "mlflow" / f"empty-{mlflow.__version__}"
     for kept in folder.glob("*.db"):
-        if content_hash(content := kept.read_bytes()) == kept.stem:
-            database.write_bytes(content)
-            return
+        with suppress(OSError):
+            if content_hash(content := kept.read_bytes()) == kept.stem:
+                database.write_bytes(content)
+                return
+            kept.unlink()
     mlflow.MlflowClient(_sqlite(database)).search_experiments()
     with suppress(OSError):  # A study needs no cache.
         atomic.copy(database, folder / f"{content_hash(database.read_bytes())}.db")

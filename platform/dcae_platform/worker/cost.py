@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from dcae_core import hardware, methods
@@ -27,6 +28,7 @@ _TIMED_CONFIGS, _TIMED_STEPS = 3, 4
 _CPU_BATCH, _CPU_HEIGHT, _CPU_WIDTH = 8, 64, 192
 # Five minutes at 100 GFLOP/s; and bounds on one pixel's forward pass, which spare short runs the counting.
 _LONG_FLOPS, _LEAST_FLOPS, _MOST_FLOPS = 3e13, 5e3, 5e6
+_PRODUCTS = (F.linear, torch.matmul, torch.bmm, torch.Tensor.matmul)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def is_long(configs: Sequence[RunConfig], data: Data) -> bool:
     return flops > _LONG_FLOPS
 
 
-class _ConvolutionFlops(TorchFunctionMode):
+class _Flops(TorchFunctionMode):
     """PyTorch's own counter imports its compiler, which would delay every study by seconds."""
 
     total = 0
@@ -77,6 +79,8 @@ class _ConvolutionFlops(TorchFunctionMode):
         result = function(*args, **(kwargs or {}))
         if function in (torch.conv2d, torch.conv_transpose2d) and len(args) > 1:
             self.total += 2 * (result if function is torch.conv2d else args[0]).numel() * args[1][0].numel()
+        elif function in _PRODUCTS and args:
+            self.total += 2 * result.numel() * args[0].shape[-1]
         return result
 
 
@@ -84,7 +88,7 @@ def _flops_per_pixel(config: RunConfig) -> float:
     """Of a forward pass. 0 for a method that fails, since that is for its trials to report."""
     kind, size = config.method.inference_image, (32, 32)  # Too small for Winograd's form
     image = np.zeros((*size, 3 if kind == "rgb" else 1), np.uint8) if kind else None
-    with suppress(Exception), _ConvolutionFlops() as counter:
+    with suppress(Exception), _Flops() as counter:
         complete(
             methods.build(config.method),
             np.ones(size, np.float32),
