@@ -28,6 +28,7 @@ from ray._private.parameter import RayParams
 cpus, gpus = map(int, sys.argv[2:])
 settings = RayParams(
     gcs_address=sys.argv[1], node_ip_address="127.0.0.1", num_cpus=cpus, num_gpus=gpus,
+    include_log_monitor=False,
     object_store_memory=100_000_000, dashboard_agent_listen_port=0, min_worker_port=0, max_worker_port=0,
 )
 node = Node(settings, head=False)
@@ -47,6 +48,12 @@ for _ in range(60):
     time.sleep(0.5)
 print(json.dumps(held))
 """
+FEWER = """
+import ray, sys, time
+ray.init()
+while ray.cluster_resources()["CPU"] > int(sys.argv[1]):
+    time.sleep(0.2)
+"""
 
 
 def can_isolate():
@@ -54,10 +61,10 @@ def can_isolate():
 
 
 class Cluster:
-    def __init__(self, folder, environment=None, *, takes_jobs=True):
+    def __init__(self, folder, environment=None, *, takes_jobs=True, nodes=2):
         self._takes_jobs = takes_jobs  # That needs the dashboard's many processes.
         self.folder, self.local, self.home = folder, folder / "local", folder / "home"
-        self.nodes, self._started = {}, 0
+        self.nodes, self._started, self._first_nodes = {}, 0, nodes
         self._scratch = tempfile.mkdtemp()  # Ray's socket paths must be short.
         self._port, self._api_port = free_port(), free_port()
         self.local.mkdir(parents=True)
@@ -86,6 +93,7 @@ class Cluster:
         command += [f"--port={self._port}", f"--dashboard-port={self._api_port}"]
         command += [f"--include-dashboard={self._takes_jobs}", f"--ray-client-server-port={free_port()}"]
         command += [
+            "--include-log-monitor=false",
             "--min-worker-port=0",
             "--max-worker-port=0",
             f"--dashboard-agent-listen-port={free_port()}",
@@ -101,7 +109,7 @@ class Cluster:
                     or answers(self.environment["RAY_API_SERVER_ADDRESS"] + "/api/version")
                 )
             )
-            self.add_node(), self.add_node()
+            self.resize(self._first_nodes)
         except BaseException:
             self.__exit__()
             raise
@@ -129,6 +137,13 @@ class Cluster:
 
     def kill_node(self, own):
         kill_tree(self.nodes.pop(own))
+
+    def resize(self, count):
+        while len(self.nodes) < count:
+            self.add_node()
+        for own in list(self.nodes)[count:]:
+            self.kill_node(own)
+            run(sys.executable, "-c", FEWER, len(self.nodes), env=self.environment)
 
     def processes(self, own):
         return psutil.Process(self.nodes[own].pid).children(recursive=True)

@@ -68,3 +68,11 @@ def kitti():
 @pytest.fixture
 def free_port():
     return support.free_port()
+
+
+@pytest.fixture(scope="module")
+def one_curve():
+    """For tests that write many reports and look at no plot, since plots take most of a report's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dcae_platform.report.figures._MAX_CURVES", 1)
+        yield

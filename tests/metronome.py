@@ -54,8 +54,7 @@ class Metronome(Method):
         return Prediction(self.depth_m * torch.ones_like(sparse_m))
 
 
-if __name__ == "__main__":
-    kind = sys.argv.pop(1)
+def declared(kind):
     base = RunConfig(method=MetronomeConfig()).changed({"optimizer.learning_rate": 0.1, "loss.depth_norm": 2})
     variants = {"near": {}, "far": {"method.start_m": 30}}
     if kind == "fates":
@@ -65,6 +64,9 @@ if __name__ == "__main__":
             "killed": {"method.fate": "killed", "method.start_m": 30},
         }
     if kind == "search":
-        Search(kind, base, {"method.start_m": Range(5.0, 60.0)}).main()
-    else:
-        Ablation(kind, base, variants, references=[]).main()
+        return Search(kind, base, {"method.start_m": Range(5.0, 60.0)})
+    return Ablation(kind, base, variants, references=[])
+
+
+if __name__ == "__main__":
+    declared(sys.argv.pop(1)).main()

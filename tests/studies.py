@@ -1,11 +1,14 @@
 """Studies with their jobs run in this process, for tests of what comes before and after Ray."""
 
+import json
+import runpy
 import signal
 
 from typer.testing import CliRunner
 
 from dcae_core import presets
 from dcae_core.workers import Workers
+from dcae_platform.api import Flags, plan_study
 from dcae_platform.cli import app
 from dcae_platform.placement import Request
 from dcae_platform.results.table import StudyResults
@@ -15,19 +18,28 @@ from dcae_platform.run.trial_store import Options
 from dcae_platform.study import Ablation
 from dcae_platform.worker.job import attempt
 from dcae_platform.worker.work import run_trial
-from support import CPU
+from support import CPU, SWEEP
 
 BASE = presets.dcae().changed({"method.width": 4})
 VARIANTS = {"guided": {}, "blind": {"method.guidance.weight": 0}}
 
 
-def dcae(*arguments):
-    """What a command prints, on both streams. A refusal is raised."""
+def _invoked(arguments):
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+def dcae(*arguments):
+    """What a command prints, on both streams. A refusal is raised."""
+    return _invoked(arguments).output
+
+
+def answer(*arguments):
+    """What a command gives for --json."""
+    return json.loads(_invoked([*arguments, "--json"]).stdout)
 
 
 def planned(data, out, variants=VARIANTS, changes=(), *, name="own", base=BASE, seeds=1, only=(), **options):
@@ -67,3 +79,11 @@ def to_train(study):
     """The variants whose models are yet to be trained."""
     pending = {trial.id for trial in study.pending()}
     return [cell.variant for cell in study.plan.trials if cell.trial_id in pending]
+
+
+def rehearsed(sweep, data, out, **flags):
+    """Does the trials of a shipped sweep at one seed, unless told otherwise."""
+    study = runpy.run_path(str(SWEEP.with_stem(sweep)))["study"]
+    return trained(
+        plan_study(study, data and str(data), str(out), Flags(**{"budget": "smoke", "seeds": 1} | flags))
+    )

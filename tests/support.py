@@ -22,6 +22,8 @@ CPU = torch.device("cpu")
 CHECKOUT = Path(__file__).parents[1]
 SAMPLE = CHECKOUT.parent / "shared" / "data" / "kitti"
 SWEEP = CHECKOUT / "sweeps" / "guidance_position.py"
+# For a study that does not test its parallelism, since a worker takes longer to start than these trials take
+ONE_CORE = ("--parallel", 1, "--cpus", 1)
 
 
 def run(*command, fails=False, **options):

@@ -29,6 +29,8 @@ from dcae_storage.errors import DataError
 from studies import trained
 from support import CPU, batch_of, small
 
+pytestmark = pytest.mark.usefixtures("one_curve")
+
 WALL_M, SHIFT = 16.0, 4
 
 

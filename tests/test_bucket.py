@@ -23,6 +23,8 @@ from faults import MOST_LOST, command_of, logged, most_lost
 from studies import dcae, planned, tabled, trained
 from support import files_of, free_port, kill_tree, refusal, run, wait_for
 
+pytestmark = pytest.mark.usefixtures("one_curve")
+
 KEY, SECRET = "key-of-the-tests", "secret-of-the-tests"
 
 
@@ -177,7 +179,9 @@ def test_a_study_in_a_bucket_can_be_deleted(bucket, streets):
 def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     out, data = bucket / "my results", bucket / "my data"
     command = command_of("search", data, tmp_path, "--trials", 6, "--seeds", 1, out=out)
-    with Cluster(tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}, takes_jobs=False) as cluster:
+    with Cluster(
+        tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}, takes_jobs=False, nodes=1
+    ) as cluster:
         with subprocess.Popen(command, env=cluster.environment, stderr=subprocess.PIPE, text=True) as driver:
             wait_for(lambda: len(logged(tmp_path)) > 70 or driver.poll() is not None)
             driver.kill()
@@ -191,7 +195,7 @@ def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     best = load_trials(str(out), "search_winner").iloc[0]
     evaluate = ("evaluate", "--model", best["checkpoint"], "--data", data, "--plugin", command[1], "--json")
     assert json.loads(run("dcae", *evaluate).stdout)["rmse_mm"] == pytest.approx(best["rmse_mm"], rel=1e-5)
-    assert "search_winner (synthetic data): 2 complete." in run("dcae", "status", "--out", out).stdout
+    assert "search_winner (synthetic data): 2 complete." in dcae("status", "--out", out)
 
     written = [(out / name).read_bytes() for name in out.listing] + [
         (printed + done.stdout + done.stderr).encode()

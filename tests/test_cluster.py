@@ -10,7 +10,12 @@ import torch
 
 import faults
 from cluster import Cluster, can_isolate
+from dcae_core import methods
+from dcae_core.errors import UsageError
+from dcae_platform import plugins
+from dcae_platform.api import Flags, plan_study
 from faults import command_of, logged
+from studies import dcae, tabled
 from support import CHECKOUT, examples, mlflow_runs, refusal, rows_of, run, wait_for
 
 pytestmark = pytest.mark.skipif(not can_isolate(), reason="Nodes need mount namespaces")
@@ -44,12 +49,25 @@ print(json.dumps([[job.folder.result().state, (job.folder.path / "card").read_te
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def started(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
 
 
-def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(cluster):
+@pytest.fixture
+def two_nodes(started):
+    started.resize(2)
+    return started
+
+
+@pytest.fixture
+def cluster(started):
+    """With one worker node, since a study starts two processes on each."""
+    started.resize(1)
+    return started
+
+
+def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(two_nodes):
     job = [
         "python",
         "sweeps/guidance_position.py",
@@ -62,16 +80,29 @@ def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(clust
     ]
     job += ["--set", "budget.validation_frames=1", "--set", "budget.steps=8"]
     done = run(
-        "ray", "job", "submit", "--working-dir", ".", "--", *job, env=cluster.environment, cwd=CHECKOUT
+        "ray", "job", "submit", "--working-dir", ".", "--", *job, env=two_nodes.environment, cwd=CHECKOUT
     )
     assert "Running on the Ray cluster: 2 at a time" in done.stdout and "ip-basic" in done.stdout
-    out = cluster.home / "dcae-results"
+    out = two_nodes.home / "dcae-results"
     assert [row["state"] for row in rows_of(out, "guidance_position")] == ["complete"] * 5
     first_s = min(path.stat().st_mtime for path in out.glob("trials/*/result.json"))
-    for node in cluster.nodes:
+    for node in two_nodes.nodes:
         packs = list(node.glob("cache/frames/*.v?"))
         assert len(packs) == 4 and all(pack.stat().st_mtime < first_s for pack in packs)
-    assert not list(cluster.local.glob("cache/frames/*.v?")) and cluster.held() == []
+    assert not list(two_nodes.local.glob("cache/frames/*.v?")) and two_nodes.held() == []
+
+
+def test_an_ablation_through_three_kills_equals_an_undisturbed_one(two_nodes, streets, tmp_path):
+    flags = Flags(budget="smoke", seeds=3, changes={"budget.steps": faults.STEPS, "precision": "fp32"})
+    try:
+        study = plugins.load(faults.METRONOME).declared("ablation")
+        expected = faults.scores_of(
+            tabled(plan_study(study, str(streets), str(tmp_path / "calm"), flags)).out
+        )
+    finally:
+        del methods.METHODS["metronome"]
+    faults.disturb(two_nodes, streets, tmp_path, "ablation", seed=0)
+    faults.check(two_nodes, tmp_path, "ablation", expected)
 
 
 def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, streets, tmp_path):
@@ -112,7 +143,8 @@ def test_a_users_method_reaches_workers_that_cannot_see_its_file(cluster, street
         streets,
         "--json",
     )
-    assert "--plugin" in refusal(*evaluate)
+    with pytest.raises(UsageError, match="--plugin"):
+        dcae(*evaluate[1:])
     scores = json.loads(
         run(*evaluate, "--plugin", tmp_path / "out/trials" / rows[2]["trial_id"] / "plugin/blend.py").stdout
     )
@@ -126,11 +158,6 @@ def test_a_folder_that_a_node_cannot_see_is_refused_before_any_training(cluster,
     message = refusal(*command_of("ablation", data, tmp_path, out=out), env=cluster.environment)
     assert f"cannot see {flag} {cluster.local}" in message and "shared storage" in message
     assert logged(tmp_path) == []
-
-
-def test_an_impossible_request_is_refused_with_its_arithmetic(cluster, streets, tmp_path):
-    message = refusal(*command_of("ablation", streets, tmp_path, "--workers", 4), env=cluster.environment)
-    assert "4 x (1 CPU, 0 GPU) = 4 CPU and 0 GPU, but Ray has" in message and "2 x (1 CPU, 0 GPU)" in message
 
 
 def test_a_job_waits_for_gpus_and_trials_then_share_them(cluster, streets, tmp_path):
@@ -155,16 +182,10 @@ def test_ray_job_stop_closes_the_runs_and_frees_the_cluster(cluster, streets, tm
     command = command_of("ablation", streets, tmp_path, steps=4000)
     run("ray", "job", "submit", "--no-wait", "--submission-id", "it", "--", *command, env=cluster.environment)
     out = tmp_path / "out"
-    wait_for(lambda: len(list(out.glob("trials/*/progress.json"))) == 2)
-    wait_for(lambda: (out / "mlflow.db").exists() and len(mlflow_runs(out, "ablation")[2]) == 2)
-    assert "2 running, 4 waiting.\n" in run("dcae", "status", "--out", out).stdout
+    wait_for(lambda: list(out.glob("trials/*/progress.json")))
+    wait_for(lambda: (out / "mlflow.db").exists() and mlflow_runs(out, "ablation")[2])
+    assert "1 running, 5 waiting.\n" in dcae("status", "--out", out)
     run("ray", "job", "stop", "it", env=cluster.environment)
     _, parents, children = mlflow_runs(out, "ablation")
-    assert [each.info.status for each in (*parents, *children)] == ["KILLED"] * 3 and cluster.held() == []
-    assert "2 interrupted, 4 waiting. No command" in run("dcae", "status", "--out", out).stdout
-
-
-def test_an_ablation_through_three_kills_equals_an_undisturbed_one(cluster, streets, tmp_path):
-    expected = faults.undisturbed(cluster, streets, tmp_path / "calm", "ablation")
-    faults.disturb(cluster, streets, tmp_path, "ablation", seed=0)
-    faults.check(cluster, tmp_path, "ablation", expected)
+    assert [each.info.status for each in (*parents, *children)] == ["KILLED"] * 2 and cluster.held() == []
+    assert "1 interrupted, 5 waiting. No command" in dcae("status", "--out", out)

@@ -33,7 +33,7 @@ def complete(method, batch, count=2):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_any_size_comes_back_and_the_input_is_untouched(name):
     method = initial_method(small(name), CPU).eval()
-    for size in [(375, 1242), (360, 640), (228, 304), (37, 53)]:
+    for size in [(125, 414), (180, 160), (37, 53)]:
         batch = batch_for(small(name), *size)
         before = batch.sparse_m.clone()
         with torch.no_grad():

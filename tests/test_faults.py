@@ -24,7 +24,7 @@ from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from faults import METRONOME, command_of, logged, most_lost
 from studies import planned
-from support import answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
+from support import ONE_CORE, answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
 
 EVERY_STEP = {"DCAE_CHECKPOINT_SECONDS": "0"}
 HELD = ("--seeds", 1, "--set", "method.fate=held")
@@ -49,7 +49,10 @@ def steps_logged(client, run):
 
 
 def test_lack_of_memory_fails_one_trial_and_a_damaged_checkpoint_only_costs_its_steps(streets, tmp_path):
-    command, out = command_of("fates", streets, tmp_path, "--seeds", 1, steps=6, pause_s=0), tmp_path / "out"
+    command, out = (
+        command_of("fates", streets, tmp_path, "--seeds", 1, *ONE_CORE, steps=6, pause_s=0),
+        tmp_path / "out",
+    )
     assert "2 of the runs failed" in refusal(*command, env=os.environ | EVERY_STEP)
     status = run("dcae", "status", "--out", out).stdout
     assert all(part in status for part in ("1 complete, 2 failed", "allocate memory", "worker died 3 times"))
@@ -212,13 +215,16 @@ def test_eight_writers_and_a_reader_share_one_new_store(streets, tmp_path):
         assert parent.info.status == "FINISHED" and steps_logged(client, child) == list(range(1, 21))
 
 
-def test_a_damaged_copy_of_the_empty_store_is_not_used(tmp_path, monkeypatch):
+def test_the_copy_of_the_empty_store_is_used_unless_it_is_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("DCAE_CACHE", str(tmp_path / "cache"))
+    made_at = []
     for name in ("first", "second", "third"):
         (tmp_path / name).mkdir()
         client = store.connect(tmp_path / name)
         client.create_experiment(name)
         assert {each.name for each in client.search_experiments()} == {"Default", name}
+        [kept] = tmp_path.glob("cache/mlflow/*/*.db")
+        made_at.append(client.get_experiment("0").creation_time)
         if name == "second":
-            [kept] = tmp_path.glob("cache/mlflow/*/*.db")
             kept.write_bytes(kept.read_bytes()[:5000])
+    assert made_at[0] == made_at[1] < made_at[2]

@@ -24,6 +24,8 @@ from dcae_storage import locks
 from studies import dcae, execute, jobs_of, planned, tabled, to_train, trained
 from support import mlflow_runs, rows_of
 
+pytestmark = pytest.mark.usefixtures("one_curve")
+
 
 @pytest.fixture(scope="module")
 def finished(streets, tmp_path_factory):

@@ -299,8 +299,12 @@ def test_a_layout_of_ones_own_travels_to_the_workers(plugin, rig, tmp_path):
         )
 
     flags = "--budget", "smoke", "--set", "method.width=4", "--set", "budget.batch_size=1"
-    run("dcae", "train", "--plugin", plugin, "--data", rig, "--out", tmp_path / "out", *flags)
-    [row] = rows_of(tmp_path / "out", "train")
+    done = run(
+        "dcae", "train", "--plugin", plugin, "--data", rig, "--out", tmp_path / "out", *flags, "--json"
+    )
+    [row], printed = rows_of(tmp_path / "out", "train"), json.loads(done.stdout)
+    assert printed["rmse_mm"] == row["rmse_mm"] and "untrained" in done.stderr and "fill" in done.stderr
+    assert (tmp_path / "out/model.safetensors").samefile(printed["checkpoint"])
     assert row["data"] == "Our rig" and "rig.py" in json.loads(row["provenance"])["plugin"]
     before = pending()
     plugin.write_text(plugin.read_text().replace("/ 100)", "/ 101)"))

@@ -18,7 +18,10 @@ from dcae_platform.inference.score_model import score_model
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
 from rigs import calibrate, scan_of
-from support import SWEEP, files_of, rows_of, run
+from studies import dcae, rehearsed
+from support import files_of, rows_of, run
+
+pytestmark = pytest.mark.usefixtures("one_curve")
 
 
 def test_a_raw_drive_with_only_scans_is_a_data_set_whose_digest_follows_its_calibration(tmp_path):
@@ -69,10 +72,9 @@ def test_a_folders_split_is_the_same_wherever_it_lies(folder, tmp_path):
 @pytest.fixture(scope="module")
 def out(folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("results")
+    rehearsed("input_density", folder, out, changes={"method.width": 8, "evaluation.kept_share": 1})
     flags = ("--budget", "smoke", "--seeds", 1, "--set", "method.width=8", "--set", "evaluation.kept_share=1")
-    printed = run(
-        sys.executable, SWEEP.with_stem("input_density"), "--data", folder, "--out", out, *flags
-    ).stdout
+    printed = dcae("sweep", "input_density", "--data", folder, "--out", out, *flags)
     assert "own data" in printed and "held-out points" in printed and "scan_lines=16" in printed
     return out
 

@@ -24,6 +24,8 @@ from dcae_storage.errors import DataError
 from studies import BASE, VARIANTS, dcae, planned, tabled, trained
 from support import CPU, examples
 
+pytestmark = pytest.mark.usefixtures("one_curve")
+
 BLEND, _, MOVING = examples("own-method.md")
 GROUND, _ = examples("tutorial.md")
 POSED = MOVING.replace('("next",)', "KINDS\n    needs_poses: ClassVar[bool] = True")

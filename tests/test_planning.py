@@ -6,16 +6,21 @@ import sys
 
 import numpy as np
 import pytest
+import torch
+from torch.nn import functional as F
 
 from dcae_core import presets
 from dcae_core.errors import UsageError
+from dcae_platform import cli
 from dcae_platform.cli.shared import parse_changes
 from dcae_platform.placement import Node, Request, place
 from dcae_platform.results.output import resolve_out
 from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
+from dcae_platform.worker.cost import _Flops
 from dcae_storage import codec
-from support import SWEEP, files_of, refusal, run
+from studies import dcae
+from support import SWEEP, files_of, run
 
 STUDY = Ablation(
     "study",
@@ -112,9 +117,9 @@ def test_results_avoid_a_folder_that_ray_evicts(tmp_path, monkeypatch):
 
 
 def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
-    done = run(sys.executable, SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
-    assert "15 trials, 15 to run." in done.stdout and "synthetic" in done.stdout
-    assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", done.stdout) and "cost: 0:00:00" not in done.stdout
+    printed = dcae("sweep", SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
+    assert "15 trials, 15 to run." in printed and "synthetic" in printed
+    assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", printed) and "cost: 0:00:00" not in printed
     assert not (tmp_path / "out").exists()
 
 
@@ -134,8 +139,11 @@ def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
         (["report"], "No study"),
     ],
 )
-def test_a_mistake_gets_one_message(arguments, message, tmp_path):
-    assert message in refusal("dcae", *arguments, cwd=tmp_path)
+def test_a_mistake_gets_one_message(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["dcae", *arguments])
+    with pytest.raises(SystemExit, match=f"(?s)^Error: .*{re.escape(message)}"):
+        cli.main()
 
 
 def test_help_loads_no_heavy_library():
@@ -166,3 +174,12 @@ def test_trials_that_differ_in_scoring_alone_share_a_model(streets):
         study.trials[cell.trial_id].config for cell in study.plan.references if cell.variant == "ip-basic"
     ]
     assert [config.evaluation.kept_share for config in ip_basic] == [1, 0.5, 0.1, 1, 1]
+
+
+def test_matrix_products_count_toward_a_long_run_as_convolutions_do():
+    maps, weights = torch.ones(1, 8, 4, 4), torch.ones(6, 8)
+    with _Flops() as convolved:
+        F.conv2d(maps, weights[..., None, None])
+    with _Flops() as multiplied:
+        F.linear(maps.movedim(1, 3), weights), maps.movedim(1, 3) @ weights.T
+    assert (convolved.total, multiplied.total) == (2 * 16 * 8 * 6, 4 * 16 * 8 * 6)

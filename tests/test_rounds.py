@@ -19,6 +19,8 @@ from dcae_platform.run.rounds import next_round
 from dcae_platform.study import Ablation, Stage
 from studies import BASE
 
+pytestmark = pytest.mark.usefixtures("one_curve")
+
 RATES = {"base": 1e-3, "twin": 2e-3, "far": 3e-3, "noisy": 4e-3}
 VARIANTS = {name: {"optimizer.learning_rate": rate} for name, rate in RATES.items()}
 
@@ -101,9 +103,10 @@ def test_a_design_that_cannot_be_meant_is_refused(streets, tmp_path, flags, mess
 
 def test_a_study_runs_its_rounds_on_ray_and_resumes_past_them(streets, tmp_path, capsys):
     study = replace(Ablation("s", BASE, {"base": {}, "twin": {"data.flip": False}}), margin=1e-9)
-    finished = study.run(streets, tmp_path, budget="smoke", max_seeds=4)
+    flags = {"budget": "smoke", "max_seeds": 4, "parallel": 1, "cpus": 1}
+    finished = study.run(streets, tmp_path, **flags)
     assert len(finished.trials) == 8 and finished.trials["mlflow_run_id"].nunique() == 8
     assert "1 of 1 comparisons are open, and get 4 seeds" in capsys.readouterr().err
-    assert study.run(streets, tmp_path, budget="smoke", max_seeds=4).trials.equals(finished.trials)
+    assert study.run(streets, tmp_path, **flags).trials.equals(finished.trials)
     assert "Trials done so far: 8 of 8" in capsys.readouterr().err
     assert not (tmp_path / "s" / "earlier").exists()

@@ -32,7 +32,7 @@ from dcae_platform.search.driver import Driver
 from dcae_platform.search.history import opened, storage_url
 from dcae_platform.search.runner import prepare_search
 from dcae_platform.worker.job import record_failure
-from studies import dcae, execute, tabled
+from studies import answer, dcae, execute, tabled
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
 
 BASE = presets.dcae().with_budget("smoke").changed({"method.width": 4, "budget.batch_size": 1})
@@ -245,14 +245,16 @@ def test_the_shipped_search_prunes_and_reruns_its_winner_on_other_seeds_and_fram
     frames = [{frame["frame"] for row in rows for frame in row["frame_scores"]} for rows in (trials, reruns)]
     assert not frames[0] & frames[1] and not {row["seed"] for row in trials} & {row["seed"] for row in reruns}
     assert any(told in (out / "search/report.html").read_text() for told in ("RMSE vs default", "same model"))
-    assert "Running on" not in run(*command).stderr and "0 to run" in run(*command, "--dry-run").stdout
+    again = dcae("sweep", *command[1:])
+    assert "6 of 6" in again and "Running on" not in again
+    assert "0 to run" in dcae("sweep", *command[1:], "--dry-run")
 
 
 def test_the_winners_config_goes_straight_into_dcae_train(searched, streets):
     out, _ = searched
     flags = ("--config", out / "search/winner.json", "--set", "seed=1", "--data", streets, "--out", out)
     [rerun] = [row for row in rows_of(out, "search_winner") if (row["variant"], row["seed"]) == ("winner", 1)]
-    assert json.loads(run("dcae", "train", *flags, "--json").stdout)["rmse_mm"] == rerun["rmse_mm"]
+    assert answer("train", *flags)["rmse_mm"] == rerun["rmse_mm"]
 
 
 @pytest.mark.parametrize("study", ["search", "search_winner"])
@@ -264,7 +266,7 @@ def test_a_trials_record_names_that_very_trial(searched, study):
 
 
 def test_the_study_opens_in_optuna_dashboard(searched, free_port):
-    def answer():
+    def served():
         with suppress(OSError):
             return json.load(urllib.request.urlopen(f"http://127.0.0.1:{free_port}/api/studies/1"))
 
@@ -272,6 +274,6 @@ def test_the_study_opens_in_optuna_dashboard(searched, free_port):
         ["optuna-dashboard", storage_url(searched[0] / "search"), "--port", str(free_port)]
     ) as server:
         try:
-            assert {trial["state"] for trial in wait_for(answer, 60)["trials"]} == {"Complete", "Pruned"}
+            assert {trial["state"] for trial in wait_for(served, 60)["trials"]} == {"Complete", "Pruned"}
         finally:
             server.terminate()

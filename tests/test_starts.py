@@ -24,6 +24,8 @@ from dcae_storage.errors import DataError
 from dcae_storage.scenes import Streets, write_streets
 from studies import BASE, dcae, planned, tabled, to_train
 
+pytestmark = pytest.mark.usefixtures("one_curve")
+
 
 class Filling(torch.nn.Module):
     def __init__(self, factor=1.0):

@@ -9,19 +9,28 @@ import sys
 import time
 import urllib.request
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 import pytest
+from safetensors.torch import save_file
 
-from support import SWEEP, files_of, mlflow_runs, refusal, rows_of, run, wait_for
+from dcae_core.errors import UsageError
+from dcae_core.layers.resnet import ResUNet
+from dcae_core.trainer import Trainer
+from dcae_core.workers import Workers
+from dcae_platform.data.dataset import Data
+from studies import answer, dcae
+from support import CPU, ONE_CORE, SWEEP, files_of, mlflow_runs, refusal, rows_of, run, small, wait_for
 
 NAME = "guidance_position"
 OWN_SWEEP = """
 from dcae_core import presets
 from dcae_platform.study import Ablation
 
-Ablation("own", presets.dcae().changed({"method.width": 8}), %r).main()
+study = Ablation("own", presets.dcae().changed({"method.width": 8}), %r)
+
+if __name__ == "__main__":
+    study.main()
 """
 
 
@@ -36,6 +45,7 @@ def study(streets, tmp_path_factory):
     """The shipped sweep, run with a relative --out whose name needs quoting."""
     folder = tmp_path_factory.mktemp("study")
     command = [sys.executable, SWEEP, "--data", streets, "--out", "my résults?%20", "--budget", "smoke"]
+    command += ["--set", "method.width=8"]
     done = run(*command, "--seeds", 2, cwd=folder)
     return folder / "my résults?%20", command, done
 
@@ -57,13 +67,10 @@ def test_results_have_a_row_for_each_trial(study):
 
 def test_a_checkpoint_scores_again_as_its_row_says(study, streets):
     row = rows_of(study[0], NAME)[7]
-    scores = json.loads(
-        run("dcae", "evaluate", "--model", study[0] / row["checkpoint"], "--data", streets, "--json").stdout
-    )
-    assert scores["rmse_mm"] == pytest.approx(row["rmse_mm"], rel=1e-5)
-    assert "overlap" in refusal(
-        "dcae", "evaluate", "--model", study[0] / row["checkpoint"], "--data", streets, "--split", "train"
-    )
+    evaluate = ("evaluate", "--model", study[0] / row["checkpoint"], "--data", streets)
+    assert answer(*evaluate)["rmse_mm"] == pytest.approx(row["rmse_mm"], rel=1e-5)
+    with pytest.raises(UsageError, match="overlap"):
+        dcae(*evaluate, "--split", "train")
 
 
 def test_mlflow_mirrors_the_results(study):
@@ -89,18 +96,18 @@ def test_the_report_is_self_contained_and_can_be_rebuilt(study):
     sources = re.findall(r'(?:src|href)="(.{11})', page)
     assert len(sources) > 30 and set(sources) == {"data:image/"}
     path.unlink()
-    run("dcae", "report", "--out", study[0])
+    dcae("report", "--out", study[0])
     assert path.read_text() == page
-    assert "10 complete" in run("dcae", "status", "--out", study[0]).stdout
+    assert "10 complete" in dcae("status", "--out", study[0])
 
 
-def test_a_second_run_trains_nothing(study):
-    out, command, _ = study
-    before = rows_of(out, NAME)
-    done = run(*command, "--seeds", 2, cwd=out.parent)
-    assert "Running on" not in done.stderr and rows_of(out, NAME) == before
+def test_a_second_run_trains_nothing(study, monkeypatch):
+    out, [_, *command], _ = study
+    monkeypatch.chdir(out.parent)
+    before, printed = rows_of(out, NAME), dcae("sweep", *command, "--seeds", 2)
+    assert "10 of 10" in printed and "Running on" not in printed and rows_of(out, NAME) == before
     assert [len(runs) for runs in mlflow_runs(out, NAME)[1:]] == [1, 10]
-    assert "15 trials, 5 to run" in run(*command, "--dry-run", cwd=out.parent).stdout
+    assert "15 trials, 5 to run" in dcae("sweep", *command, "--dry-run")
 
 
 def test_the_ui_serves_the_runs(study, free_port):
@@ -108,13 +115,13 @@ def test_the_ui_serves_the_runs(study, free_port):
     run_id = rows_of(study[0], NAME)[0]["mlflow_run_id"]
     url = f"http://127.0.0.1:{free_port}/api/2.0/mlflow/runs/get?run_id={run_id}"
 
-    def answer():
+    def served():
         with suppress(OSError):
             return json.load(urllib.request.urlopen(url))
 
     with subprocess.Popen(command, start_new_session=True) as server:
         try:
-            assert wait_for(answer)["run"]["info"]["run_name"] == "vanilla, seed 0"
+            assert wait_for(served)["run"]["info"]["run_name"] == "vanilla, seed 0"
         finally:
             os.killpg(server.pid, signal.SIGTERM)
 
@@ -129,29 +136,36 @@ def test_bad_trials_spoil_only_themselves(own_streets, tmp_path):
         "unreadable": {},
         "wild": blind | {"optimizer.learning_rate": 1e20},
     }
-    message = refusal(*own_sweep(tmp_path, own_streets, variants, "--no-cache"))
+    message = refusal(*own_sweep(tmp_path, own_streets, variants, "--no-cache", *ONE_CORE))
     rows = rows_of(tmp_path / "out", "own")
     assert [row["state"] for row in rows] == ["complete", "complete", "failed", "diverged"]
     assert image.name in message and rows[0]["trial_id"] == rows[1]["trial_id"]
     states = {run.data.tags["state"]: run.info.status for run in mlflow_runs(tmp_path / "out", "own")[2]}
     assert states == {"complete": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
-    assert (
-        "1 to run"
-        in subprocess.run(
-            own_sweep(tmp_path, own_streets, variants, "--dry-run"), capture_output=True, text=True
-        ).stdout
-    )
+    assert "1 to run" in dcae("sweep", *own_sweep(tmp_path, own_streets, variants, "--dry-run")[1:])
 
 
 def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
-    flags = ("--set", "budget.steps=12", "--set", "method.width=8", "--set", "precision=fp32")
+    """They share their batch norms, their pretrained weights and their poses."""
+    save_file(ResUNet(16, 18).stages.state_dict(), tmp_path / "resnet.safetensors")
+    changes = {
+        "method.resnet": 18,
+        "method.pretrained": "resnet.safetensors",
+        "precision": "fp32",
+        "budget.steps": 2,
+    }
+    flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
     # Without this, the product's own setting is what keeps Ray on loopback.
     environment = {
         name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
     }
     listening, commands = set(), set()
-    command = own_sweep(tmp_path, streets, {"only": {}}, "--workers", 2, *flags)
-    with subprocess.Popen(command, env=environment) as driver:
+    command = own_sweep(
+        tmp_path, streets, {"only": {}}, "--method", "s2d-self-small", "--workers", 2, *ONE_CORE, *flags
+    )
+    with subprocess.Popen(
+        command, env=environment, cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as driver:
 
         def ended():
             time.sleep(0.7)
@@ -163,7 +177,9 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
             return driver.poll() is not None
 
         wait_for(ended, 400)
-    assert driver.returncode == 0
+        said = driver.stderr.read()
+    assert driver.returncode == 0 and "posed neighbour for 6 of 6" in said, said
+    assert len(list(tmp_path.glob("out/manifests/poses/*.parquet"))) == 2
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert any("RayTrainWorker" in line for line in commands)
     assert not any("dashboard/dashboard.py" in line for line in commands)  # It holds Ray's metadata probe.
@@ -172,18 +188,16 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     assert (
         two["workers"] == 2 and len({frame["frame"] for frame in two["frame_scores"]}) == two["frames"] == 3
     )
-    again = run(
-        "dcae", "evaluate", "--model", tmp_path / "out" / two["checkpoint"], "--data", streets, "--json"
-    )
-    assert json.loads(again.stdout)["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-5)
+    again = answer("evaluate", "--model", tmp_path / "out" / two["checkpoint"], "--data", streets)
+    assert again["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-5)
 
-    done = run(
-        "dcae", "train", "--data", streets, "--out", tmp_path / "one", "--budget", "smoke", "--json", *flags
+    changes["method.pretrained"] = str(tmp_path / "resnet.safetensors")
+    config, data = small("s2d-self").changed(changes), Data.open(streets)
+    frames = (split(config, build_cache=False) for split in (data.training, data.validation))
+    list((alone := Trainer(config, *frames, Workers(CPU))).run())
+    assert [point["value"] for point in two["curve"]] == pytest.approx(
+        [point.value for point in alone.curve], rel=2e-3, abs=1e-3
     )
-    one = json.loads(done.stdout)
-    assert one["rmse_mm"] == pytest.approx(two["rmse_mm"], rel=1e-3)
-    assert Path(one["checkpoint"]) == tmp_path / "one/model.safetensors" and Path(one["checkpoint"]).exists()
-    assert "untrained" in done.stderr and "fill" in done.stderr
 
 
 def test_a_long_run_says_its_time_before_it_trains(streets, tmp_path):

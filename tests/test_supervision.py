@@ -1,26 +1,26 @@
 """Targets and augmentation, and tables that keep kinds of supervision apart."""
 
-import json
 import runpy
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import save_file
 
 from dcae_core import presets
 from dcae_core.data import colours
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.errors import UsageError
-from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
+from dcae_platform.run.runner import run_study
 from dcae_platform.study import Ablation
 from dcae_storage.errors import DataError
-from support import CPU, SWEEP, files_of, rows_of, run, small
+from studies import rehearsed
+from support import CPU, SWEEP, files_of, rows_of, small
+
+pytestmark = pytest.mark.usefixtures("one_curve")
 
 KINDS = {
     "ground truth": {"data.target": "truth"},
@@ -131,14 +131,12 @@ def test_nothing_downloads_unless_it_is_named():
     assert study.only(["d, full width, pretrained"]).expand(1)[-1].config.method.imagenet_weights
 
 
-def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path):
+def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path, capsys):
     files_of(own_streets, "groundtruth")[0].unlink()
     names = ["dcae-paper", "ir", "s2d-self", "nconv", "sparse-convs"]
-    flags = [flag for name in names for flag in ("--variant", name)]
-    flags += ["--data", own_streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 2, "--small"]
-    done = run(sys.executable, SWEEP.with_stem("compare_methods"), *flags)
-    assert "5 of 6 training frames" in done.stderr and "posed neighbour for 6 of 6" in done.stderr
-    assert len(list(tmp_path.glob("manifests/poses/*.parquet"))) == 2
+    study = rehearsed("compare_methods", own_streets, tmp_path, seeds=2, variants=names, small=True)
+    run_study(study)
+    assert "5 of 6 training frames" in capsys.readouterr().err
     rows = {row["variant"]: row for row in rows_of(tmp_path, "compare_methods")}
     assert (rows["s2d-self-small"]["supervision"], rows["s2d-self-small"]["inputs"]) == (
         "input points + photometric",
@@ -151,41 +149,3 @@ def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path):
     page = (tmp_path / "compare_methods/report.html").read_text()
     assert "published only" in page and "Trained on ground truth: sparse-convs, nconv" in page
     assert "scoring only" not in page
-
-
-def test_two_workers_share_their_batch_norms_and_pretrained_weights(streets, tmp_path):
-    save_file(ResUNet(16, 18).stages.state_dict(), tmp_path / "resnet.safetensors")
-    changes = {
-        "method.resnet": 18,
-        "method.pretrained": "resnet.safetensors",
-        "precision": "fp32",
-        "budget.steps": 2,
-    }
-    flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
-    flags += [
-        "--method",
-        "s2d-self-small",
-        "--data",
-        streets,
-        "--out",
-        "out",
-        "--budget",
-        "smoke",
-        "--workers",
-        2,
-    ]
-    assert json.loads(run("dcae", "train", *flags, "--json", cwd=tmp_path).stdout)["frames"] == 3
-
-    config = presets.named("s2d-self-small").with_budget("smoke")
-    config = config.changed(changes | {"method.pretrained": str(tmp_path / "resnet.safetensors")})
-    data = Data.open(streets)
-    alone = Trainer(
-        config,
-        *(split(config, build_cache=False) for split in (data.training, data.validation)),
-        Workers(CPU),
-    )
-    list(alone.run())
-    [row] = rows_of(tmp_path / "out", "train")
-    assert [point["value"] for point in row["curve"]] == pytest.approx(
-        [point.value for point in alone.curve], rel=2e-3, abs=1e-3
-    )

@@ -1,7 +1,6 @@
 """The shipped sweeps. Those that need machinery of their own run whole."""
 
 import runpy
-import sys
 
 import pytest
 import torch
@@ -13,16 +12,13 @@ from dcae_platform.data.dataset import Data
 from dcae_platform.report.terminal import print_tables
 from dcae_platform.run.runner import run_study
 from dcae_platform.study import Ablation
-from studies import trained
-from support import SWEEP, mlflow_runs, rows_of, run
+from studies import rehearsed, trained
+from support import SWEEP, mlflow_runs, rows_of
+
+pytestmark = pytest.mark.usefixtures("one_curve")
 
 STUDIES = {path.stem: runpy.run_path(str(path))["study"] for path in SWEEP.parent.glob("*.py")}
 ABLATIONS = sorted(name for name, study in STUDIES.items() if isinstance(study, Ablation))
-
-
-def sweep(name, out, *flags):
-    flags = ("--out", out, "--budget", "smoke", "--seeds", 1, "--set", "method.width=8", *flags)
-    return run(sys.executable, SWEEP.with_stem(name), *flags)
 
 
 def planned(name, data, out):
@@ -32,7 +28,7 @@ def planned(name, data, out):
 
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_every_variant_trains_to_weights_of_its_own(name, streets):
-    small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0}
+    small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0, "budget.crop_width": 96}
     small |= {"method.width": 4} if STUDIES[name].base.method.name == "autoencoder" else {}
     study = STUDIES[name]
     if "--small" in SWEEP.with_stem(name).read_text():
@@ -65,9 +61,10 @@ def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
     )
 
 
-def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_path):
-    done = sweep("input_density", tmp_path, "--data", streets, "--set", "evaluation.kept_share=0.2")
-    assert "evaluation.kept_share=0.2" in done.stdout
+def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_path, capsys):
+    changes = {"method.width": 8, "evaluation.kept_share": 0.2}
+    print_tables(run_study(rehearsed("input_density", streets, tmp_path, changes=changes)))
+    assert "evaluation.kept_share=0.2" in capsys.readouterr().out
     rows = rows_of(tmp_path, "input_density")
     assert len(rows) == 8 and len({row["rmse_mm"] for row in rows}) == 6
     models = {str(path.relative_to(tmp_path)) for path in tmp_path.glob("trials/*/model.safetensors")}

@@ -9,7 +9,7 @@ import torch
 from dcae_core import hardware
 from dcae_core.errors import UsageError
 from dcae_platform.engines import embedded
-from support import CHECKOUT, SWEEP, rows_of, run
+from support import CHECKOUT, ONE_CORE, SWEEP, rows_of, run
 
 OLDEST = CHECKOUT / ".venv" / "oldest"
 
@@ -47,8 +47,11 @@ def test_a_card_is_tried_and_not_only_counted(monkeypatch):
 @pytest.mark.skipif(not OLDEST.is_dir(), reason="make oldest installs the older Ray and PyTorch")
 def test_a_study_runs_on_the_oldest_ray_and_pytorch(streets, tmp_path):
     path = os.pathsep.join(filter(None, [str(OLDEST), os.environ.get("PYTHONPATH")]))
-    flags = ["--data", streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 1, "--variant", "latent"]
-    run(sys.executable, SWEEP, *flags, env=os.environ | {"PYTHONPATH": path})
-    [row] = rows_of(tmp_path, "guidance_position")
-    record = (tmp_path / "trials" / row["trial_id"] / "result.json").read_text()
-    assert row["state"] == "complete" and '"2.59.' in record and '"2.13.' in record
+    # Some of its trials wait for the model of another.
+    flags = ["--data", streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 1, "--variant", "guided"]
+    flags += ["--set", "method.width=4", "--set", "evaluation.kept_share=0.2", *ONE_CORE]
+    run(sys.executable, SWEEP.with_stem("input_density"), *flags, env=os.environ | {"PYTHONPATH": path})
+    rows = rows_of(tmp_path, "input_density")
+    assert [row["state"] for row in rows] == ["complete"] * 4
+    record = (tmp_path / "trials" / rows[0]["trial_id"] / "result.json").read_text()
+    assert '"2.59.' in record and '"2.13.' in record
