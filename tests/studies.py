@@ -37,6 +37,13 @@ def dcae(*arguments):
     return _invoked(arguments).output
 
 
+def swept(*arguments):
+    """What a sweep prints. It turns a refusal into an exit status, so that is checked."""
+    done = _invoked(["sweep", *arguments])
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
 def answer(*arguments):
     """What a command gives for --json."""
     return json.loads(_invoked([*arguments, "--json"]).stdout)
@@ -81,9 +88,6 @@ def to_train(study):
     return [cell.variant for cell in study.plan.trials if cell.trial_id in pending]
 
 
-def rehearsed(sweep, data, out, **flags):
-    """Does the trials of a shipped sweep at one seed, unless told otherwise."""
-    study = runpy.run_path(str(SWEEP.with_stem(sweep)))["study"]
-    return trained(
-        plan_study(study, data and str(data), str(out), Flags(**{"budget": "smoke", "seeds": 1} | flags))
-    )
+def planned_sweep(name, data, out, *, seeds=1, **flags):
+    study = runpy.run_path(str(SWEEP.with_stem(name)))["study"]
+    return plan_study(study, data and str(data), str(out), Flags(budget="smoke", seeds=seeds, **flags))

@@ -27,8 +27,6 @@ LEARNED += [
 @pytest.mark.parametrize(("name", "changes"), LEARNED)
 def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
     config = small(name).changed(changes | {"loss.photometric_weight": 0})
-    if "method.steps" in config.flat():  # Each adds the same nodes to the graph.
-        config = config.changed({"method.steps": 4})
     trainer = Trainer(config, None, None, Workers(CPU))
     trainer.take_step(batch_for(config))  # Some layers start at 0, and would hide what follows them.
     checkpoint = Checkpoint(config, trainer.method.state_dict(), {}, {})

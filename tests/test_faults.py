@@ -24,7 +24,7 @@ from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from faults import METRONOME, command_of, logged, most_lost
 from studies import planned
-from support import ONE_CORE, answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
+from support import answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
 
 EVERY_STEP = {"DCAE_CHECKPOINT_SECONDS": "0"}
 HELD = ("--seeds", 1, "--set", "method.fate=held")
@@ -49,10 +49,7 @@ def steps_logged(client, run):
 
 
 def test_lack_of_memory_fails_one_trial_and_a_damaged_checkpoint_only_costs_its_steps(streets, tmp_path):
-    command, out = (
-        command_of("fates", streets, tmp_path, "--seeds", 1, *ONE_CORE, steps=6, pause_s=0),
-        tmp_path / "out",
-    )
+    command, out = command_of("fates", streets, tmp_path, "--seeds", 1, steps=6, pause_s=0), tmp_path / "out"
     assert "2 of the runs failed" in refusal(*command, env=os.environ | EVERY_STEP)
     status = run("dcae", "status", "--out", out).stdout
     assert all(part in status for part in ("1 complete, 2 failed", "allocate memory", "worker died 3 times"))

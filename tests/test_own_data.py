@@ -18,7 +18,7 @@ from dcae_platform.inference.score_model import score_model
 from dcae_storage import codec, index
 from dcae_storage.errors import DataError
 from rigs import calibrate, scan_of
-from studies import dcae, rehearsed
+from studies import planned_sweep, swept, trained
 from support import files_of, rows_of, run
 
 pytestmark = pytest.mark.usefixtures("one_curve")
@@ -72,9 +72,11 @@ def test_a_folders_split_is_the_same_wherever_it_lies(folder, tmp_path):
 @pytest.fixture(scope="module")
 def out(folder, tmp_path_factory):
     out = tmp_path_factory.mktemp("results")
-    rehearsed("input_density", folder, out, changes={"method.width": 8, "evaluation.kept_share": 1})
+    trained(
+        planned_sweep("input_density", folder, out, changes={"method.width": 8, "evaluation.kept_share": 1})
+    )
     flags = ("--budget", "smoke", "--seeds", 1, "--set", "method.width=8", "--set", "evaluation.kept_share=1")
-    printed = dcae("sweep", "input_density", "--data", folder, "--out", out, *flags)
+    printed = swept("input_density", "--data", folder, "--out", out, *flags)
     assert "own data" in printed and "held-out points" in printed and "scan_lines=16" in printed
     return out
 

@@ -19,7 +19,7 @@ from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_platform.worker.cost import _Flops
 from dcae_storage import codec
-from studies import dcae
+from studies import swept
 from support import SWEEP, files_of, run
 
 STUDY = Ablation(
@@ -117,7 +117,7 @@ def test_results_avoid_a_folder_that_ray_evicts(tmp_path, monkeypatch):
 
 
 def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
-    printed = dcae("sweep", SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
+    printed = swept(SWEEP, "--data", streets, "--out", tmp_path / "out", "--dry-run")
     assert "15 trials, 15 to run." in printed and "synthetic" in printed
     assert re.search(r"Estimated cost: \d+:\d\d:\d\d on ", printed) and "cost: 0:00:00" not in printed
     assert not (tmp_path / "out").exists()

@@ -32,7 +32,7 @@ from dcae_platform.search.driver import Driver
 from dcae_platform.search.history import opened, storage_url
 from dcae_platform.search.runner import prepare_search
 from dcae_platform.worker.job import record_failure
-from studies import answer, dcae, execute, tabled
+from studies import answer, dcae, execute, swept, tabled
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
 
 BASE = presets.dcae().with_budget("smoke").changed({"method.width": 4, "budget.batch_size": 1})
@@ -245,9 +245,9 @@ def test_the_shipped_search_prunes_and_reruns_its_winner_on_other_seeds_and_fram
     frames = [{frame["frame"] for row in rows for frame in row["frame_scores"]} for rows in (trials, reruns)]
     assert not frames[0] & frames[1] and not {row["seed"] for row in trials} & {row["seed"] for row in reruns}
     assert any(told in (out / "search/report.html").read_text() for told in ("RMSE vs default", "same model"))
-    again = dcae("sweep", *command[1:])
+    again = swept(*command[1:])
     assert "6 of 6" in again and "Running on" not in again
-    assert "0 to run" in dcae("sweep", *command[1:], "--dry-run")
+    assert "0 to run" in swept(*command[1:], "--dry-run")
 
 
 def test_the_winners_config_goes_straight_into_dcae_train(searched, streets):

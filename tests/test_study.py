@@ -19,7 +19,7 @@ from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from studies import answer, dcae
+from studies import answer, dcae, swept
 from support import CPU, ONE_CORE, SWEEP, files_of, mlflow_runs, refusal, rows_of, run, small, wait_for
 
 NAME = "guidance_position"
@@ -104,10 +104,10 @@ def test_the_report_is_self_contained_and_can_be_rebuilt(study):
 def test_a_second_run_trains_nothing(study, monkeypatch):
     out, [_, *command], _ = study
     monkeypatch.chdir(out.parent)
-    before, printed = rows_of(out, NAME), dcae("sweep", *command, "--seeds", 2)
+    before, printed = rows_of(out, NAME), swept(*command, "--seeds", 2)
     assert "10 of 10" in printed and "Running on" not in printed and rows_of(out, NAME) == before
     assert [len(runs) for runs in mlflow_runs(out, NAME)[1:]] == [1, 10]
-    assert "15 trials, 5 to run" in dcae("sweep", *command, "--dry-run")
+    assert "15 trials, 5 to run" in swept(*command, "--dry-run")
 
 
 def test_the_ui_serves_the_runs(study, free_port):

@@ -17,7 +17,7 @@ from dcae_platform.data.dataset import Data
 from dcae_platform.run.runner import run_study
 from dcae_platform.study import Ablation
 from dcae_storage.errors import DataError
-from studies import rehearsed
+from studies import planned_sweep, trained
 from support import CPU, SWEEP, files_of, rows_of, small
 
 pytestmark = pytest.mark.usefixtures("one_curve")
@@ -134,8 +134,8 @@ def test_nothing_downloads_unless_it_is_named():
 def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path, capsys):
     files_of(own_streets, "groundtruth")[0].unlink()
     names = ["dcae-paper", "ir", "s2d-self", "nconv", "sparse-convs"]
-    study = rehearsed("compare_methods", own_streets, tmp_path, seeds=2, variants=names, small=True)
-    run_study(study)
+    study = planned_sweep("compare_methods", own_streets, tmp_path, seeds=2, variants=names, small=True)
+    run_study(trained(study))
     assert "5 of 6 training frames" in capsys.readouterr().err
     rows = {row["variant"]: row for row in rows_of(tmp_path, "compare_methods")}
     assert (rows["s2d-self-small"]["supervision"], rows["s2d-self-small"]["inputs"]) == (

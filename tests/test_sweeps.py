@@ -7,12 +7,11 @@ import torch
 
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
-from dcae_platform.api import Flags, plan_study
 from dcae_platform.data.dataset import Data
 from dcae_platform.report.terminal import print_tables
 from dcae_platform.run.runner import run_study
 from dcae_platform.study import Ablation
-from studies import rehearsed, trained
+from studies import planned_sweep, trained
 from support import SWEEP, mlflow_runs, rows_of
 
 pytestmark = pytest.mark.usefixtures("one_curve")
@@ -21,14 +20,13 @@ STUDIES = {path.stem: runpy.run_path(str(path))["study"] for path in SWEEP.paren
 ABLATIONS = sorted(name for name, study in STUDIES.items() if isinstance(study, Ablation))
 
 
-def planned(name, data, out):
-    flags = Flags(budget="smoke", seeds=1, changes={"method.width": 8})
-    return plan_study(STUDIES[name], data and str(data), str(out), flags)
+def planned(name, data, out, changes=()):
+    return planned_sweep(name, data, out, changes={"method.width": 8, **dict(changes)})
 
 
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_every_variant_trains_to_weights_of_its_own(name, streets):
-    small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0, "budget.crop_width": 96}
+    small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0}
     small |= {"method.width": 4} if STUDIES[name].base.method.name == "autoencoder" else {}
     study = STUDIES[name]
     if "--small" in SWEEP.with_stem(name).read_text():
@@ -62,8 +60,8 @@ def test_a_sweep_states_its_size_and_quotes_the_paper_for_its_own_rows(name):
 
 
 def test_input_density_trains_once_and_later_studies_reuse_that(streets, tmp_path, capsys):
-    changes = {"method.width": 8, "evaluation.kept_share": 0.2}
-    print_tables(run_study(rehearsed("input_density", streets, tmp_path, changes=changes)))
+    study = planned("input_density", streets, tmp_path, {"evaluation.kept_share": 0.2})
+    print_tables(run_study(trained(study)))
     assert "evaluation.kept_share=0.2" in capsys.readouterr().out
     rows = rows_of(tmp_path, "input_density")
     assert len(rows) == 8 and len({row["rmse_mm"] for row in rows}) == 6

@@ -24,9 +24,7 @@ def test_the_tutorial(tmp_path):
         (tmp_path / name).write_text(source)
     page = (CHECKOUT / "docs/tutorial.md").read_text()
     for command in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
-        command = command.replace("quick --seeds 3", "smoke --seeds 1 --parallel 1 --cpus 1").replace(
-            "~/", f"{tmp_path}{os.sep}"
-        )
+        command = command.replace("quick --seeds 3", "smoke --seeds 1").replace("~/", f"{tmp_path}{os.sep}")
         run(*shlex.split(command), cwd=tmp_path)
 
     out, names = tmp_path / "results", ["dcae-plus", "ground", "ground, no height"]
