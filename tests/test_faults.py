@@ -220,6 +220,7 @@ def test_the_copy_of_the_empty_store_is_used_unless_it_is_damaged(tmp_path, monk
         client = store.connect(tmp_path / name)
         client.create_experiment(name)
         assert {each.name for each in client.search_experiments()} == {"Default", name}
+        assert client.get_experiment("0").artifact_location == (tmp_path / name / "mlartifacts").as_uri()
         [kept] = tmp_path.glob("cache/mlflow/*/*.db")
         made_at.append(client.get_experiment("0").creation_time)
         if name == "second":

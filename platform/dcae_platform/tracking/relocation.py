@@ -28,3 +28,9 @@ def relocate(database: Path, folder: Path) -> None:
                     f"WHERE substr({column} || '/', 1, length(:there) + 1) = :there || '/'",
                     {"here": here, "there": there},
                 )
+
+
+def detach_default(database: Path) -> None:
+    """MLflow points a new store's first experiment at the working folder. Have `relocate` place it."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE experiments SET artifact_location = ?", [f"file:///{ARTIFACTS}"])

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from dcae_core.errors import UsageError
-from dcae_platform.tracking.relocation import ARTIFACTS, relocate
+from dcae_platform.tracking.relocation import ARTIFACTS, detach_default, relocate
 from dcae_storage import atomic
 from dcae_storage.bucket import Location
 from dcae_storage.hashes import content_hash
@@ -87,6 +87,7 @@ def _make_empty(database: Path) -> None:
                 return
             kept.unlink()
     mlflow.MlflowClient(_sqlite(database)).search_experiments()
+    detach_default(database)
     with suppress(OSError):  # A study needs no cache.
         atomic.copy(database, folder / f"{content_hash(database.read_bytes())}.db")
 
