@@ -5,6 +5,7 @@ import shutil
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -39,6 +40,23 @@ def edit(monkeypatch):
 @pytest.fixture(scope="module")
 def finished(streets, tmp_path_factory):
     return tabled(planned(streets, tmp_path_factory.mktemp("finished"))).out
+
+
+def test_the_cache_spares_the_walk_and_changes_no_digest(tmp_path, monkeypatch):
+    def walked_and_logic():
+        identity._code.cache_clear()
+        with mock.patch.object(identity, "reach", wraps=reach) as walk:
+            logic = identity.code(Kitti, "nconv")
+        return walk.called, logic
+
+    monkeypatch.setenv("DCAE_CACHE", str(tmp_path))
+    walked, logic = walked_and_logic()
+    assert walked and walked_and_logic() == (False, logic)
+    [cached] = tmp_path.glob("code/*.json")
+    cached.write_bytes(cached.read_bytes()[:100])
+    assert walked_and_logic() == (True, logic)
+    monkeypatch.setenv("DCAE_CACHE", str(cached))  # Nothing can be read or written under a file.
+    assert walked_and_logic() == (True, logic)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -20,7 +21,10 @@ from dcae_platform import plugins
 from dcae_platform.data.label import DataLabel
 from dcae_platform.logic.definitions import Chain, short_hash
 from dcae_platform.logic.reach import Logic, module_of, reach
+from dcae_platform.records.base import Record
+from dcae_storage.hashes import content_hash
 from dcae_storage.layouts import Layout
+from dcae_storage.locations import cache_folder
 
 # All our code, for wherever it has to travel.
 PACKAGE_FOLDERS = [package.__path__[0] for package in (dcae_core, dcae_platform, dcae_storage)]
@@ -97,7 +101,24 @@ def _reach(fixed_roots: list[Chain], *defined: type | FunctionType) -> Logic:
         module = module_of(plugin.files[0][0]) if plugin else tuple(each.__module__.split("."))
         # A class that a function makes may depend on anything in its file.
         roots.append(module if "." in each.__qualname__ else (*module, each.__name__))
-    return reach(files, roots, NOT_LOGIC)
+    return _through_cache(files, roots)
+
+
+class _CachedLogic(Record):
+    logic: Logic
+
+
+def _through_cache(files: Mapping[str, bytes], roots: list[Chain]) -> Logic:
+    """Following the names takes seconds, which every command and every worker would spend again."""
+    sources = sorted((name, content_hash(source)) for name, source in files.items())
+    path = cache_folder() / "code" / f"{short_hash(repr((sources, roots, NOT_LOGIC)))}.json"
+    with suppress(OSError):  # A study needs no cache.
+        if cached := _CachedLogic.read_if_whole(path):
+            return cached.logic
+    logic = reach(files, roots, NOT_LOGIC)
+    with suppress(OSError):
+        _CachedLogic(logic=logic).write(path)
+    return logic
 
 
 @functools.cache

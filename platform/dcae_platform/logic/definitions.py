@@ -33,16 +33,15 @@ class Definition:
     def references(self) -> list[Chain]:
         """The names from outside itself that it reads, each with the attributes that follow."""
         outer = _outer_names(symtable.symtable(ast.unparse(self._bare), self.name, "exec"))
-        inner = {id(node.value) for node in ast.walk(self._bare) if isinstance(node, ast.Attribute)}
-        chains = (chain_of(node) for node in ast.walk(self._bare) if id(node) not in inner)
+        inner = {id(node.value) for node in self._nodes if isinstance(node, ast.Attribute)}
+        chains = (chain_of(node) for node in self._nodes if id(node) not in inner)
         return list(dict.fromkeys(chain for chain in chains if chain and chain[0] in outer))
 
     @functools.cached_property
     def attributes(self) -> set[str]:
         """The names that it may look up on any object. A string can be one, through `getattr`."""
-        nodes = list(ast.walk(self._bare))
-        strings = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
-        return strings | {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        strings = {n.value for n in self._nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+        return strings | {node.attr for node in self._nodes if isinstance(node, ast.Attribute)}
 
     @property
     def decorators(self) -> list[Chain]:
@@ -62,6 +61,10 @@ class Definition:
     @functools.cached_property
     def _bare(self) -> ast.stmt:
         return _without_prose(self.node)
+
+    @functools.cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self._bare))
 
 
 @dataclass
@@ -184,11 +187,11 @@ def _outer_names(table: symtable.SymbolTable) -> set[str]:
 def _without_prose(node: ast.stmt) -> ast.stmt:
     """Empty, in place, the docstrings, the messages, and the local variables that only messages read."""
 
-    def read() -> set[str]:
-        return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    def read(nodes: list[ast.AST]) -> set[str]:
+        return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
-    before = read()
-    for each in ast.walk(node):
+    before = list(ast.walk(node))
+    for each in before:
         if isinstance(each, (*_FUNCTIONS, ast.ClassDef)):
             each.body = [part for part in each.body if not _is_docstring(part)] or [ast.Pass()]
         elif isinstance(each, ast.Assert):
@@ -197,9 +200,10 @@ def _without_prose(node: ast.stmt) -> ast.stmt:
             each.exc = each.exc.func
         elif isinstance(each, ast.Call) and {*chain_of(each.func)[-1:]} & {*_MESSAGE_CALLS}:
             each.args = [argument for argument in each.args if not _is_text(argument)]
-    shared = {name for n in ast.walk(node) if isinstance(n, ast.Global) for name in n.names}
-    for_messages = before - read() - shared if isinstance(node, _FUNCTIONS) else set()
-    for each in (each for each in ast.walk(node) if isinstance(each, ast.Assign) and _is_text(each.value)):
+    after = list(ast.walk(node))
+    shared = {name for n in after if isinstance(n, ast.Global) for name in n.names}
+    for_messages = read(before) - read(after) - shared if isinstance(node, _FUNCTIONS) else set()
+    for each in (each for each in after if isinstance(each, ast.Assign) and _is_text(each.value)):
         if all(getattr(target, "id", None) in for_messages for target in each.targets):
             each.value = ast.Constant(None)
     return node
