@@ -252,6 +252,14 @@ def small_name(config: RunConfig) -> str | None:
     return next((f"{name}-small" for name in having if named(name) == config), None)
 
 
+def name_of(config: RunConfig) -> str:
+    """The preset whose network, targets and losses it has, or else its method's name."""
+    presets = {name: preset() for name, preset in _PRESETS.items()}
+    recipe = config.method, config.data, config.loss
+    same = (name for name, each in presets.items() if (each.method, each.data, each.loss) == recipe)
+    return next(same, config.method.name)
+
+
 def named(name: str) -> RunConfig:
     if name in _PRESETS:
         return _PRESETS[name]()

@@ -183,3 +183,9 @@ def test_matrix_products_count_toward_a_long_run_as_convolutions_do():
     with _Flops() as multiplied:
         F.linear(maps.movedim(1, 3), weights), maps.movedim(1, 3) @ weights.T
     assert (convolved.total, multiplied.total) == (2 * 16 * 8 * 6, 4 * 16 * 8 * 6)
+
+
+def test_a_stored_config_is_named_after_its_preset():
+    for name in ("dcae-plus", "ir", "ir-supervised", "s2d-self-small", "bilateral"):
+        assert presets.name_of(presets.named(name).with_budget("smoke").changed({"seed": 3})) == name
+    assert presets.name_of(presets.dcae().changed({"method.width": 8})) == "autoencoder"

@@ -71,12 +71,12 @@ def train(
         base = file.config
         if file.record:
             base = from_record(base, location(config))
-            name, source = base.method.name, data_for_rerun(location(config), file.record, base, data)
+            name, source = presets.name_of(base), data_for_rerun(location(config), file.record, base, data)
     elif init and not method:
         earlier_run = read_checkpoint(init, out)
         # On the next seed, or it would see the very crops that it has seen.
         base = earlier_run.config.changed({"seed": earlier_run.config.seed + 1, "precision": "auto"})
-        name = base.method.name
+        name = presets.name_of(base)
         budget = budget or (default_budget(data) if "imported" in earlier_run.notes else None)
     else:
         name, budget = method or "dcae", budget or default_budget(data)

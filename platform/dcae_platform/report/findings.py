@@ -100,11 +100,9 @@ def _faults(rows: list[Summary]) -> Iterator[str]:
     for flag, told in _FLAGS.items():
         if having := [row for row in rows if flag in row.flag_counts]:
             total = sum(len(row.cells) for row in having)
-            yield (
-                f"{counts[flag]:,} of the {total:,} trials of {_names(having)} {told}."
-                if total > 1
-                else (f"The trial of {_names(having)} {told}.")
-            )
+            share = "The" if counts[flag] == total else f"{counts[flag]:,} of the"
+            trials = f"{total:,} trials" if total > 1 else "trial"
+            yield f"{share} {trials} of {_names(having)} {told}."
 
 
 def _scenes(results: StudyResults) -> Iterator[str]:

@@ -277,7 +277,8 @@ def _on_reconstructions(runs: list[Run]) -> list[str]:
     rows = [run for run in runs if not (run.start_of or run.outside)]
     marked = [run for run in rows if run.config.method.reconstruction]
     names = [run.variant for run in marked]
-    if all(run.config.method.reconstruction for run in rows if not run.reference):
+    variants = {run.variant for run in rows if not run.reference}
+    if len(variants) > 1 and all(run.config.method.reconstruction for run in rows if not run.reference):
         names = ["every variant", *(run.variant for run in marked if run.reference)]
     listed = "; ".join(dict.fromkeys(names))
     return [f"Reconstructed by us, since the authors' details are not public: {listed}."] if names else []
