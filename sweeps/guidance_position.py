@@ -2,7 +2,7 @@
 
     python sweeps/guidance_position.py --data KITTI --budget quick
 
-15 trials, or 30 minutes of one CPU core, and up to four times that while comparisons stay open.
+15 trials, or 30 minutes of one CPU core, and up to eight times that while comparisons stay open.
 """
 
 from dcae_core import presets

@@ -49,8 +49,8 @@ def test_a_planted_effect_is_found(seeds, effect):
 
 
 def sequential(errors):
-    """The verdicts on (variants, seeds) under the default design, which gives seeds to open ones alone."""
-    design, (base, *others) = Design(looks=looks_up_to(seed_range("quick", None, None)[1])), errors.tolist()
+    """The verdicts on (variants, seeds) under a design that gives seeds to open ones alone."""
+    design, (base, *others) = Design(looks=looks_up_to(errors.shape[1])), errors.tolist()
     counts = dict.fromkeys(range(len(others)), 0)
     undecided = list(counts)
     for look in design.looks:
@@ -63,8 +63,10 @@ def sequential(errors):
     return [comparison.verdict for comparison in found.values()]
 
 
-def simulated(count, means, spreads):
-    return np.random.default_rng(1).normal(np.c_[means], np.c_[spreads], (count, len(means), 12))
+def simulated(count, means, spreads, budget="quick"):
+    """With as many seeds as the budget's default cap."""
+    shape = count, len(means), seed_range(budget, None, None)[1]
+    return np.random.default_rng(1).normal(np.c_[means], np.c_[spreads], shape)
 
 
 def is_false(verdict, change):
@@ -93,8 +95,9 @@ def test_adding_seeds_to_open_comparisons_keeps_false_verdicts_at_5_percent(mean
 
 
 @pytest.mark.parametrize(("change", "verdict"), [(-15, "better"), (15, "worse"), (0, "same within ±10%")])
-def test_the_default_cap_finds_3_standard_deviations_and_sameness(change, verdict):
-    errors = simulated(150, [100, 100 + change, 100, 100, 100], [5 if change else 4] * 5)
+@pytest.mark.parametrize("budget", ["quick", "paper"])
+def test_the_default_cap_finds_3_standard_deviations_and_sameness(budget, change, verdict):
+    errors = simulated(150, [100, 100 + change, 100, 100, 100], [5 if change else 4] * 5, budget)
     assert np.mean([sequential(study)[0] == verdict for study in errors]) > 0.8
 
 

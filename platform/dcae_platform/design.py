@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from dcae_core.errors import UsageError
 
 MARGIN, FIRST_SEEDS = 0.1, 3
-_MOST_SEEDS = {"smoke": 3, "demo": 6}
+_MOST_SEEDS = {"smoke": 3, "demo": 6, "quick": 24}
 _USUAL_MOST_SEEDS = 12
 
 

@@ -83,7 +83,10 @@ def sweep_main(declared: Study | None) -> None:
         ] = None,
         max_seeds: Annotated[
             int | None,
-            typer.Option(min=1, help="The most seeds for an open comparison. Default: 12, or 6 at demo."),
+            typer.Option(
+                min=1,
+                help="The most seeds for an open comparison. Default: 24 at quick, 12 at paper.",
+            ),
         ] = None,
         margin: Annotated[
             float | None,
