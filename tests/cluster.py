@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 
+import matplotlib
 import psutil
 
 from support import CHECKOUT, answers, free_port, kill_tree, run, wait_for
@@ -73,6 +74,7 @@ class Cluster:
         self.environment = os.environ | (environment or {})
         self.environment |= {
             "HOME": str(self.home),
+            "MPLCONFIGDIR": matplotlib.get_cachedir(),  # Or it would list the fonts again.
             "DCAE_CACHE": str(self.local / "cache"),
             "RAY_ADDRESS": f"127.0.0.1:{self._port}",
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{self._api_port}",

@@ -7,7 +7,6 @@ Each round is one study with one kill of each kind, in a seeded order. The tests
 
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ import psutil
 from cluster import Cluster
 from dcae_platform.search.history import storage_url
 from dcae_storage.scenes import Streets, write_streets
+from forked import Forked
 from support import mlflow_runs, rows_of, run, wait_for
 
 METRONOME = Path(__file__).with_name("metronome.py")
@@ -79,12 +79,11 @@ def disturb(cluster, data, folder, kind, seed):
     environment = cluster.environment | {"DCAE_CHECKPOINT_SECONDS": str(CHECKPOINT_S)}
 
     def start():
-        with (folder / "printed").open("a") as printed:
-            return subprocess.Popen(command, env=environment, stdout=printed, stderr=printed)
+        return Forked(command, environment)
 
     def reach(condition):
-        wait_for(lambda: condition() or driver.poll() is not None, 400)
-        assert driver.poll() is None, (folder / "printed").read_text()
+        wait_for(lambda: condition() or driver.ended, 400)
+        assert not driver.ended, driver.stderr
 
     victims = chance.sample(["worker", "node", "driver"], 3)
     moments = list(zip(victims, sorted(chance.sample(range(1, sure - STEPS // 2), 3)), strict=True))
@@ -107,7 +106,6 @@ def disturb(cluster, data, folder, kind, seed):
             finished = {path: path.stat().st_mtime_ns for path in out.glob("trials/*/result.json")} | finished
             if victim == "driver":
                 driver.kill()
-                driver.wait()
                 driver = start()
             else:
                 pid = logged(folder)[-1][2]
@@ -121,7 +119,7 @@ def disturb(cluster, data, folder, kind, seed):
             story.append(f"{victim} {f'at step {at}' if at else phase}")
             time.sleep(1)  # For the dying to write their last step
             seen = len(logged(folder))
-        assert driver.wait(400) == 0, (folder / "printed").read_text()
+        assert driver.wait() == 0, driver.stderr
     finally:
         driver.kill()
     assert finished == {path: path.stat().st_mtime_ns for path in finished}, "A finished trial ran again"

@@ -17,6 +17,7 @@ import torch
 from dcae_core import presets
 from dcae_core.batch import Batch, OtherFrame, PhotometricView
 from dcae_platform.tracking.store import tracking_uri
+from forked import Forked, can_fork
 
 CPU = torch.device("cpu")
 CHECKOUT = Path(__file__).parents[1]
@@ -26,10 +27,13 @@ SWEEP = CHECKOUT / "sweeps" / "guidance_position.py"
 ONE_CORE = ("--parallel", 1, "--cpus", 1)
 
 
-def run(*command, fails=False, **options):
-    done = subprocess.run(
-        [str(part) for part in command], capture_output=True, text=True, timeout=400, **options
-    )
+def run(*command, fails=False, cold=False, **options):
+    """`cold` starts a new interpreter also where a fork would do."""
+    if can_fork(command) and not cold:
+        with Forked(command, **options) as done:
+            done.wait()
+    else:
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=400, **options)
     assert (done.returncode != 0) == fails, done.stdout + done.stderr
     return done
 

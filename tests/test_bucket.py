@@ -20,6 +20,7 @@ from dcae_storage import atomic, index, locks
 from dcae_storage.bucket import location
 from dcae_storage.errors import DataError
 from faults import MOST_LOST, command_of, logged, most_lost
+from forked import Forked
 from studies import dcae, planned, tabled, trained
 from support import files_of, free_port, kill_tree, refusal, run, wait_for
 
@@ -182,10 +183,8 @@ def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     with Cluster(
         tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}, takes_jobs=False, nodes=1
     ) as cluster:
-        with subprocess.Popen(command, env=cluster.environment, stderr=subprocess.PIPE, text=True) as driver:
-            wait_for(lambda: len(logged(tmp_path)) > 70 or driver.poll() is not None)
-            driver.kill()
-            printed = driver.stderr.read()
+        with Forked(command, cluster.environment) as killed:
+            wait_for(lambda: len(logged(tmp_path)) > 70 or killed.ended)
         shutil.rmtree(cluster.local / "cache")
         done = run(*command, env=cluster.environment)
         assert most_lost(tmp_path) <= MOST_LOST and cluster.held() == []
@@ -198,7 +197,7 @@ def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     assert "search_winner (synthetic data): 2 complete." in dcae("status", "--out", out)
 
     written = [(out / name).read_bytes() for name in out.listing] + [
-        (printed + done.stdout + done.stderr).encode()
+        (killed.stdout + killed.stderr + done.stdout + done.stderr).encode()
     ]
     written += [path.read_bytes() for path in cluster.local.rglob("*") if path.is_file()]
     assert {"index.html", "search/optuna.db", "search/winner.json"} <= out.listing.keys()

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -15,6 +14,7 @@ from dcae_core.errors import UsageError
 from dcae_platform import plugins
 from dcae_platform.api import Flags, plan_study
 from faults import command_of, logged
+from forked import Forked
 from studies import dcae, tabled
 from support import CHECKOUT, examples, mlflow_runs, refusal, rows_of, run, wait_for
 
@@ -68,23 +68,15 @@ def cluster(started):
 
 
 def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(two_nodes):
-    job = [
-        "python",
-        "sweeps/guidance_position.py",
-        "--budget",
-        "smoke",
-        "--seeds",
-        1,
-        "--set",
-        "method.width=4",
-    ]
+    job = ["python", "sweeps/guidance_position.py", "--budget", "smoke", "--seeds", 1]
+    job += ["--variant", "vanilla", "--variant", "latent", "--set", "method.width=4"]
     job += ["--set", "budget.validation_frames=1", "--set", "budget.steps=8"]
     done = run(
         "ray", "job", "submit", "--working-dir", ".", "--", *job, env=two_nodes.environment, cwd=CHECKOUT
     )
     assert "Running on the Ray cluster: 2 at a time" in done.stdout and "ip-basic" in done.stdout
     out = two_nodes.home / "dcae-results"
-    assert [row["state"] for row in rows_of(out, "guidance_position")] == ["complete"] * 5
+    assert [row["state"] for row in rows_of(out, "guidance_position")] == ["complete"] * 2
     first_s = min(path.stat().st_mtime for path in out.glob("trials/*/result.json"))
     for node in two_nodes.nodes:
         packs = list(node.glob("cache/frames/*.v?"))
@@ -162,15 +154,16 @@ def test_a_folder_that_a_node_cannot_see_is_refused_before_any_training(cluster,
 
 def test_a_job_waits_for_gpus_and_trials_then_share_them(cluster, streets, tmp_path):
     command = command_of("ablation", streets, tmp_path, "--wait", "--cpus", 1, "--gpus", 0.5)
-    with subprocess.Popen(command, env=cluster.environment, stderr=subprocess.PIPE, text=True) as driver:
-        assert any("Waiting for nodes. A trial needs 1 x (1 CPU, 0.5 GPU)" in line for line in driver.stderr)
+    with Forked(command, cluster.environment) as driver:
+        wait_for(lambda: "Waiting for nodes. A trial needs 1 x (1 CPU, 0.5 GPU)" in driver.stderr)
         wait_for(lambda: "'GPU': 0.5" in cluster.status(), 60)
         node = cluster.add_node(cpus=4, gpus=2)
-        message = driver.stderr.read()
+        driver.wait()
     try:
         # The cards are logical, and a real trial would rather be refused than run on their CPU.
-        assert torch.cuda.is_available() or "cannot use the GPU" in message
-        done = run(sys.executable, "-c", SHARING, tmp_path / "shared", env=cluster.environment)
+        assert torch.cuda.is_available() or "cannot use the GPU" in driver.stderr
+        (tmp_path / "sharing.py").write_text(SHARING)
+        done = run(sys.executable, tmp_path / "sharing.py", tmp_path / "shared", env=cluster.environment)
         assert sorted(json.loads(done.stdout)) == [["complete", card] for card in "0011"]
         assert cluster.held() == []
     finally:

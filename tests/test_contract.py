@@ -56,7 +56,7 @@ def test_rgba_grey_and_palette_images_serve(name, own_streets):
 @pytest.mark.parametrize("empty", [["sparse_m"], ["target_m"], ["sparse_m", "target_m"]])
 def test_an_empty_input_or_target_gives_finite_outputs_and_gradients(name, bf16, empty):
     config = small(name)
-    method, batch = initial_method(config, CPU), batch_for(config)
+    method, batch = initial_method(config, CPU), batch_for(config, 32, 32)
     batch = replace(batch, **dict.fromkeys(empty, 0 * batch.sparse_m))
     with torch.autocast("cpu", enabled=bf16):
         depth_m, loss = complete(method, batch), sum(Objective(method, config.loss)(batch)[0].values())

@@ -23,8 +23,9 @@ from dcae_platform.study import Ablation
 from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from faults import METRONOME, command_of, logged, most_lost
+from forked import Forked
 from studies import planned
-from support import answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
+from support import ONE_CORE, answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
 
 EVERY_STEP = {"DCAE_CHECKPOINT_SECONDS": "0"}
 HELD = ("--seeds", 1, "--set", "method.fate=held")
@@ -61,7 +62,8 @@ def test_lack_of_memory_fails_one_trial_and_a_damaged_checkpoint_only_costs_its_
         path.write_bytes(path.read_bytes()[:100])
     (greedy / ".resume.safetensors.0.partial").touch()
     (tmp_path / "cured").touch()
-    run(sys.executable, "-c", ON_NFS, *command[1:])
+    (tmp_path / "on_nfs.py").write_text(ON_NFS)
+    run(sys.executable, tmp_path / "on_nfs.py", *command[1:], *ONE_CORE)
     assert len(logged(tmp_path)) - before == 6 + 6 + 4  # The third goes on from its checkpoint.
     assert rows_of(out, "fates")[0]["frame_scores"] == first["frame_scores"]
     client, _, children = mlflow_runs(out, "fates")
@@ -146,20 +148,20 @@ def mlflow_server(folder, port):
 
 
 def test_an_mlflow_server_may_go_away_for_a_while(streets, tmp_path, free_port, monkeypatch):
-    uri, out, printed = f"http://user:hunter2@127.0.0.1:{free_port}", tmp_path / "out", tmp_path / "printed"
+    uri, out = f"http://user:hunter2@127.0.0.1:{free_port}", tmp_path / "out"
     command = command_of("ablation", streets, tmp_path, *HELD, "--cpus", 1, "--parallel", 1, steps=6)
 
     def children():
         with suppress(AttributeError):  # No experiment yet
             return mlflow_runs(out, "ablation")[2]
 
-    with printed.open("w") as log:
-        with mlflow_server(tmp_path, free_port):
-            monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-            driver = subprocess.Popen(command, stdout=log, stderr=log)
-            [first] = wait_for(children)
-        (tmp_path / "cured").touch()
-        assert driver.wait(200) == 0 and "MLflow failed" in printed.read_text()
+    with mlflow_server(tmp_path, free_port):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        driver = Forked(command)
+        [first] = wait_for(children)
+    (tmp_path / "cured").touch()
+    assert driver.wait(200) == 0 and "MLflow failed" in driver.stderr
+    assert "hunter2" not in driver.stdout + driver.stderr
     assert [row["state"] for row in rows_of(out, "ablation")] == ["complete"] * 2
 
     monkeypatch.delenv("MLFLOW_TRACKING_URI")

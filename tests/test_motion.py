@@ -82,12 +82,18 @@ def test_poses_agree_with_the_odometry_of_a_real_drive(kitti):
     assert translation < 0.05 and np.degrees(rotation) < 0.2
 
 
+@pytest.fixture(scope="module")
+def real_frames(kitti):
+    """They keep the poses that they have estimated."""
+    return Data.open(kitti).training(CONFIG.changed({"data.target": "truth"}), build_cache=False)
+
+
 @pytest.mark.parametrize(
     "changes", [{}, {"data.rotation_deg": 5, "data.zoom": 1.5, "data.colour_jitter": 0.4}]
 )
-def test_true_depth_has_a_lower_photometric_loss_than_scaled_depth(kitti, changes):
+def test_true_depth_has_a_lower_photometric_loss_than_scaled_depth(real_frames, changes):
     config = CONFIG.changed({"data.target": "truth", "budget.batch_size": 8} | changes)
-    batch = TrainingBatches(Data.open(kitti).training(config, build_cache=False), config, range(8))[0]
+    batch = TrainingBatches(real_frames, config, range(8))[0]
     seen, depth_m = batch.photometric, pyramid_fill(batch.target_m)
     (near, _), (true, share), (far, _) = (
         photometric_loss(scale * depth_m, batch.image, seen.image, seen.projection, batch.target_m > 0)

@@ -129,7 +129,7 @@ def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
         (["sweep", "guidance_postion"], "Did you mean 'guidance_position'"),
         (["sweep", "guidance_position", "--budget", "quik"], "Did you mean 'quick'"),
         (["train", "--data", "nowhere"], "nowhere does not exist"),
-        (["train", "--workers", "3"], "cannot be split evenly"),
+        (["train", "--workers", "3", "--data", "../streets"], "cannot be split evenly"),
         (["evaluate", "--model", "dcae"], "must be trained first"),
         (["data", "check", "."], "data_depth_velodyne.zip"),
         (["sweep", "search", "--set", "method.widht=8"], "Did you mean 'method.width'"),
@@ -139,8 +139,10 @@ def test_a_dry_run_lists_the_trials_and_writes_nothing(streets, tmp_path):
         (["report"], "No study"),
     ],
 )
-def test_a_mistake_gets_one_message(arguments, message, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_mistake_gets_one_message(arguments, message, streets, tmp_path, monkeypatch):
+    (tmp_path / "streets").symlink_to(streets)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
     monkeypatch.setattr(sys, "argv", ["dcae", *arguments])
     with pytest.raises(SystemExit, match=f"(?s)^Error: .*{re.escape(message)}"):
         cli.main()

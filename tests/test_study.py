@@ -46,7 +46,7 @@ def study(streets, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     command = [sys.executable, SWEEP, "--data", streets, "--out", "my résults?%20", "--budget", "smoke"]
     command += ["--set", "method.width=8"]
-    done = run(*command, "--seeds", 2, cwd=folder)
+    done = run(*command, "--seeds", 2, cold=True, cwd=folder)
     return folder / "my résults?%20", command, done
 
 
@@ -142,7 +142,8 @@ def test_bad_trials_spoil_only_themselves(own_streets, tmp_path):
     assert image.name in message and rows[0]["trial_id"] == rows[1]["trial_id"]
     states = {run.data.tags["state"]: run.info.status for run in mlflow_runs(tmp_path / "out", "own")[2]}
     assert states == {"complete": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}
-    assert "1 to run" in dcae("sweep", *own_sweep(tmp_path, own_streets, variants, "--dry-run")[1:])
+    dry = run(*own_sweep(tmp_path, own_streets, variants, "--dry-run"), fails=True)
+    assert "1 to run" in dry.stdout + dry.stderr and f"Cannot read {image}" in dry.stderr
 
 
 def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):

@@ -134,7 +134,15 @@ def test_nothing_downloads_unless_it_is_named():
 def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path, capsys):
     files_of(own_streets, "groundtruth")[0].unlink()
     names = ["dcae-paper", "ir", "s2d-self", "nconv", "sparse-convs"]
-    study = planned_sweep("compare_methods", own_streets, tmp_path, seeds=2, variants=names, small=True)
+    study = planned_sweep(
+        "compare_methods",
+        own_streets,
+        tmp_path,
+        seeds=2,
+        variants=names,
+        small=True,
+        changes={"budget.steps": 1},
+    )
     run_study(trained(study))
     assert "5 of 6 training frames" in capsys.readouterr().err
     rows = {row["variant"]: row for row in rows_of(tmp_path, "compare_methods")}

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 
 import numpy as np
 import onnxruntime
@@ -12,7 +13,7 @@ from PIL import Image
 from dcae_platform.dataframes import load_summary
 from dcae_platform.inference.inputs import read_frame
 from dcae_storage.scenes import Streets, write_streets
-from support import CHECKOUT, examples, nconv_weights, rows_of, run
+from support import CHECKOUT, ONE_CORE, examples, nconv_weights, rows_of, run
 
 
 def test_the_tutorial(tmp_path):
@@ -25,7 +26,9 @@ def test_the_tutorial(tmp_path):
     page = (CHECKOUT / "docs/tutorial.md").read_text()
     for command in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
         command = command.replace("quick --seeds 3", "smoke --seeds 1").replace("~/", f"{tmp_path}{os.sep}")
-        run(*shlex.split(command), cwd=tmp_path)
+        program, *arguments = shlex.split(command)
+        arguments += ONE_CORE if "--budget" in arguments else ()
+        run(sys.executable if program == "python" else program, *arguments, cwd=tmp_path)
 
     out, names = tmp_path / "results", ["dcae-plus", "ground", "ground, no height"]
     tables = [load_summary(str(out), name).set_index("variant") for name in ("height", "height_on_other")]

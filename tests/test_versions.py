@@ -50,7 +50,13 @@ def test_a_study_runs_on_the_oldest_ray_and_pytorch(streets, tmp_path):
     # Some of its trials wait for the model of another.
     flags = ["--data", streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 1, "--variant", "guided"]
     flags += ["--set", "method.width=4", "--set", "evaluation.kept_share=0.2", *ONE_CORE]
-    run(sys.executable, SWEEP.with_stem("input_density"), *flags, env=os.environ | {"PYTHONPATH": path})
+    run(
+        sys.executable,
+        SWEEP.with_stem("input_density"),
+        *flags,
+        cold=True,
+        env=os.environ | {"PYTHONPATH": path},
+    )
     rows = rows_of(tmp_path, "input_density")
     assert [row["state"] for row in rows] == ["complete"] * 4
     record = (tmp_path / "trials" / rows[0]["trial_id"] / "result.json").read_text()
