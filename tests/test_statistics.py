@@ -63,7 +63,7 @@ def sequential(errors):
     return [comparison.verdict for comparison in found.values()]
 
 
-def simulated(count, means, spreads, budget="quick"):
+def simulated(count, means, spreads, budget):
     """With as many seeds as the budget's default cap."""
     shape = count, len(means), seed_range(budget, None, None)[1]
     return np.random.default_rng(1).normal(np.c_[means], np.c_[spreads], shape)
@@ -85,11 +85,12 @@ def is_false(verdict, change):
         ([100, 110, 90, 110, 100], [1, 2, 2, 2, 30]),
     ],
 )
-def test_adding_seeds_to_open_comparisons_keeps_false_verdicts_at_5_percent(means, spreads):
+@pytest.mark.parametrize("budget", ["quick", "paper"])
+def test_adding_seeds_to_open_comparisons_keeps_false_verdicts_at_5_percent(budget, means, spreads):
     count, changes = 250, np.subtract(means[1:], means[0])
     false = sum(
         any(map(is_false, sequential(study), changes, strict=True))
-        for study in simulated(count, means, spreads)
+        for study in simulated(count, means, spreads, budget)
     )
     assert stats.binomtest(false, count, 0.05, alternative="greater").pvalue > 0.05
 

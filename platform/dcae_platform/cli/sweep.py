@@ -85,7 +85,7 @@ def sweep_main(declared: Study | None) -> None:
             int | None,
             typer.Option(
                 min=1,
-                help="The most seeds for an open comparison. Default: 24 at quick, 12 at paper.",
+                help="The most seeds for an open comparison. Default: 24 at quick, 12 at paper, 6 at demo.",
             ),
         ] = None,
         margin: Annotated[

@@ -119,8 +119,7 @@ def _error(values: Sequence[float] | np.ndarray) -> float:
 
 def _effect(values: np.ndarray) -> float:
     """Their mean in standard deviations. Student's t is this times the root of their number."""
-    mean = float(values.sum()) / len(values)
-    spread = math.hypot(*(values - mean).tolist()) / math.sqrt(len(values) - 1)
+    mean, spread = float(values.mean()), float(values.std(ddof=1))
     return mean / spread if spread else mean and math.copysign(math.inf, mean)
 
 
