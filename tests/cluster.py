@@ -14,7 +14,6 @@ import sys
 import tempfile
 
 import matplotlib
-import psutil
 
 from support import CHECKOUT, answers, free_port, kill_tree, run, wait_for
 
@@ -147,8 +146,9 @@ class Cluster:
             self.kill_node(own)
             run(sys.executable, "-c", FEWER, len(self.nodes), env=self.environment)
 
-    def processes(self, own):
-        return psutil.Process(self.nodes[own].pid).children(recursive=True)
+    def node_of(self, pid):
+        [own] = (own for own in self.nodes if own.samefile(f"/proc/{pid}/root{self.local}"))
+        return own
 
     def status(self):
         """Ray's account of its resources, and of the demands that an autoscaler would act on."""

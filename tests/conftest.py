@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import support
 from dcae_storage.scenes import Streets, write_streets
+from forked import fork_workers
 from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import SAMPLE
 
@@ -40,6 +41,8 @@ def private_environment(tmp_path_factory):
         for name in ("DCAE_DATA", "MLFLOW_TRACKING_URI", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        for name, value in fork_workers().items() if sys.platform == "linux" else ():
+            patch.setenv(name, value)
         yield
 
 

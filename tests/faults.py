@@ -109,9 +109,8 @@ def disturb(cluster, data, folder, kind, seed):
                 driver = start()
             else:
                 pid = logged(folder)[-1][2]
-                [node] = [own for own in cluster.nodes if pid in {p.pid for p in cluster.processes(own)}]
                 if victim == "node":
-                    cluster.kill_node(node)
+                    cluster.kill_node(cluster.node_of(pid))
                     cluster.add_node()
                 else:
                     with suppress(psutil.NoSuchProcess):

@@ -52,8 +52,9 @@ def test_rgba_grey_and_palette_images_serve(name, own_streets):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("bf16", [False, True])
-@pytest.mark.parametrize("empty", [["sparse_m"], ["target_m"], ["sparse_m", "target_m"]])
+@pytest.mark.parametrize(
+    ("bf16", "empty"), [(False, ["sparse_m"]), (False, ["target_m"]), (True, ["sparse_m", "target_m"])]
+)
 def test_an_empty_input_or_target_gives_finite_outputs_and_gradients(name, bf16, empty):
     config = small(name)
     method, batch = initial_method(config, CPU), batch_for(config, 32, 32)

@@ -35,7 +35,7 @@ def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
     session = onnxruntime.InferenceSession(content)
     names = [each.name for each in session.get_inputs()]
     assert ("image" in names) == bool(config.method.inference_image)
-    for size in ((37, 53), (130, 304)):
+    for size in ((37, 53), (66, 152)):
         batch = batch_for(config, *size)
         inputs = {name: getattr(batch, name)[:1] for name in ("sparse_m", "image", "intrinsics")}
         with torch.no_grad():

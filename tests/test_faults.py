@@ -23,7 +23,7 @@ from dcae_platform.study import Ablation
 from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from faults import METRONOME, command_of, logged, most_lost
-from forked import Forked
+from forked import Forked, unforked
 from studies import planned
 from support import ONE_CORE, answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
 
@@ -88,7 +88,7 @@ def test_ctrl_c_closes_the_runs_and_a_second_driver_is_refused(streets, tmp_path
     )
     with subprocess.Popen(
         command,
-        env=os.environ | EVERY_STEP,
+        env=unforked(os.environ) | EVERY_STEP,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,

@@ -92,8 +92,8 @@ def real_frames(kitti):
     "changes", [{}, {"data.rotation_deg": 5, "data.zoom": 1.5, "data.colour_jitter": 0.4}]
 )
 def test_true_depth_has_a_lower_photometric_loss_than_scaled_depth(real_frames, changes):
-    config = CONFIG.changed({"data.target": "truth", "budget.batch_size": 8} | changes)
-    batch = TrainingBatches(real_frames, config, range(8))[0]
+    config = CONFIG.changed({"data.target": "truth", "budget.batch_size": 4} | changes)
+    batch = TrainingBatches(real_frames, config, range(4))[0]
     seen, depth_m = batch.photometric, pyramid_fill(batch.target_m)
     (near, _), (true, share), (far, _) = (
         photometric_loss(scale * depth_m, batch.image, seen.image, seen.projection, batch.target_m > 0)

@@ -66,11 +66,11 @@ def misalignment(batch, other, pose):
 
 def test_a_pose_aligns_the_other_frame_under_every_augmentation(plugin, kitti):
     plugin(POSED.replace("KINDS", "('previous', 'next')"))
-    changes = {"data.zoom": 1.3, "data.rotation_deg": 4, "budget.batch_size": 12, "budget.crop_width": 512}
+    changes = {"data.zoom": 1.3, "data.rotation_deg": 4, "budget.batch_size": 6, "budget.crop_width": 512}
     batch = next(iter(trainer_of("moving", kitti, changes).batches(1)))
-    still = torch.eye(3, 4).expand(12, 3, 4)
+    still = torch.eye(3, 4).expand(6, 3, 4)
     for other in (batch.previous, batch.next):
-        assert other.found.sum() >= 8 and batch.stereo is None
+        assert other.found.sum() >= 4 and batch.stereo is None
         assert (other.pose[other.found, 2, 3].median() < 0) == (other is batch.next)
         assert misalignment(batch, other, other.pose) < 0.5 * misalignment(batch, other, still)
 

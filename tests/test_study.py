@@ -19,6 +19,7 @@ from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
+from forked import unforked
 from studies import answer, dcae, swept
 from support import CPU, ONE_CORE, SWEEP, files_of, mlflow_runs, refusal, rows_of, run, small, wait_for
 
@@ -157,9 +158,8 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     }
     flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
     # Without this, the product's own setting is what keeps Ray on loopback.
-    environment = {
-        name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
-    }
+    environment = unforked(os.environ)
+    environment.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
     listening, commands = set(), set()
     command = own_sweep(
         tmp_path, streets, {"only": {}}, "--method", "s2d-self-small", "--workers", 2, *ONE_CORE, *flags

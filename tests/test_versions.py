@@ -46,7 +46,6 @@ def test_a_card_is_tried_and_not_only_counted(monkeypatch):
 
 @pytest.mark.skipif(not OLDEST.is_dir(), reason="make oldest installs the older Ray and PyTorch")
 def test_a_study_runs_on_the_oldest_ray_and_pytorch(streets, tmp_path):
-    path = os.pathsep.join(filter(None, [str(OLDEST), os.environ.get("PYTHONPATH")]))
     # Some of its trials wait for the model of another.
     flags = ["--data", streets, "--out", tmp_path, "--budget", "smoke", "--seeds", 1, "--variant", "guided"]
     flags += ["--set", "method.width=4", "--set", "evaluation.kept_share=0.2", *ONE_CORE]
@@ -55,7 +54,7 @@ def test_a_study_runs_on_the_oldest_ray_and_pytorch(streets, tmp_path):
         SWEEP.with_stem("input_density"),
         *flags,
         cold=True,
-        env=os.environ | {"PYTHONPATH": path},
+        env=os.environ | {"PYTHONPATH": str(OLDEST)},
     )
     rows = rows_of(tmp_path, "input_density")
     assert [row["state"] for row in rows] == ["complete"] * 4
