@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -14,11 +15,11 @@ from dcae_platform.data.label import DataLabel
 from dcae_platform.dataframes import load_summary, load_trials
 from dcae_platform.plan import Cell, Plan, Published
 from dcae_platform.records.trial import TrialResult
-from dcae_platform.report import exports
+from dcae_platform.report import exports, layout
 from dcae_platform.report.files import write_reports
 from dcae_platform.report.importance import settled
 from dcae_platform.report.summary import factor_effects, summarise
-from dcae_platform.report.table import TextTable
+from dcae_platform.report.table import TextTable, tables
 from dcae_platform.report.terminal import print_tables
 from dcae_platform.results.table import StudyResults
 from studies import dcae
@@ -236,3 +237,18 @@ def test_results_load_as_data_frames_without_pytorch(results, files):
     assert summary["verdict"].iloc[2] == "worse" and list(summary["complete"]) == [3, 2, 3]
     program = "import sys, dcae_platform.dataframes as d; d.load_summary('.'); print(*sys.modules)"
     assert not {"torch", "ray"} & set(run(sys.executable, "-c", program, cwd=results.out).stdout.split())
+
+
+@pytest.mark.parametrize("name", ["short", "a_name_of_twenty_four_or_more"])
+def test_a_split_table_keeps_the_verdict_beside_its_evidence(tmp_path, name):
+    seeds = {
+        variant: [
+            complete(TRUTH + error_m * (1 + seed / 50), faults={"weak_guidance": True}) for seed in range(3)
+        ]
+        for variant, error_m in (("base", 11), (name, 13))
+    }
+    results = study_of(tmp_path, seeds)
+    main = tables(results, summarise(results), full=True)[0]
+    first, *later = ([column.heading for column in part.columns[1:]] for part in layout.parts(main))
+    assert {"RMSE mm", "RMSE vs base", "p", "verdict", "flags"} <= set(first)
+    assert min(map(len, later)) > 1 and sorted(chain(first, *later)) == sorted(main.headings[1:])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from dcae_platform.report.table import TextTable
 
 # In widths of a digit. A window of 900 px and an A4 sheet hold that many, in the page's sizes of type.
-_PAGE, _PADDING = 100.0, 1.4
-_LETTER = 1.12  # In bold
+_PAGE, _PADDING = 100, 1.4
+_LETTER = 1.12  # In a heading's bold
 _WRAPPED, _LONGEST_WORD = 14, 24  # Text wraps beyond the first, and a word is broken beyond the second.
 _NUMBER = re.compile(r"(\W*\d[\d\W]*(e[+-]\d+)?)?")
 
@@ -29,24 +29,34 @@ class Part:
 
 
 def parts(table: TextTable) -> list[Part]:
-    """The flags stay in the first part, since they qualify the scores there."""
+    """The first part has the table's leading columns and what else fits. The later ones share the rest."""
     if not table.headings:
         return []
     names, *others = (_column(table, at) for at in range(len(table.headings)))
-    groups = [[names, *(column for column in others if column.heading == "flags")]]
-    for column in (column for column in others if column.heading != "flags"):
-        if sum(each.width + _PADDING for each in (*groups[-1], column)) > _PAGE:
-            groups.append([names])
+    leading = [column for heading in table.leading for column in others if column.heading == heading]
+    first, *later = _groups(names, [*leading, *(each for each in others if each not in leading)], _PAGE)
+    rest = sorted((column for group in later for column in group), key=lambda each: each.at)
+    if rest:
+        later = min((_groups(names, rest, page) for page in range(_PAGE + 1)), key=len)
+    return [_part(table, [names, *sorted(group, key=lambda each: each.at)]) for group in (first, *later)]
+
+
+def _groups(names: SetColumn, columns: list[SetColumn], page: int) -> list[list[SetColumn]]:
+    groups: list[list[SetColumn]] = [[]]
+    for column in columns:
+        if groups[-1] and sum(each.width + _PADDING for each in (names, *groups[-1], column)) > page:
+            groups.append([])
         groups[-1].append(column)
-    return [_part(table, sorted(group, key=lambda each: each.at)) for group in groups]
+    return groups
 
 
 def _column(table: TextTable, at: int) -> SetColumn:
     heading, texts = table.headings[at], [row[at] for _, rows in table.sections for row in rows]
     numeric = table.numeric[at] and all(_NUMBER.fullmatch(text) for text in texts)
     longest = max(map(len, texts), default=0)
-    words = heading.split() + ([] if numeric else [word for text in texts for word in text.split()])
-    unbroken = _LETTER * min(max(map(len, words), default=0), _LONGEST_WORD)
+    words = [_LETTER * len(word) for word in heading.split()]
+    words += [len(word) for text in texts for word in text.split()]
+    unbroken = min(max(words, default=0), _LONGEST_WORD)
     cells = min(longest, _LONGEST_WORD) if numeric or at == 0 else min(longest, _WRAPPED)
     return SetColumn(at, heading, numeric, round(max(unbroken, cells), 1))
 

@@ -37,6 +37,7 @@ class TextTable:
     sections: list[tuple[str, list[list[str]]]]  # A title and its rows
     note: str
     best: frozenset[tuple[int, int]] = frozenset()  # The section and the row of each best one
+    leading: tuple[str, ...] = ("flags",)  # The headings that a split table keeps together, by importance
 
     @classmethod
     def of(cls, caption: str, sections: dict[str, list[Row]], note: str) -> TextTable:
@@ -105,15 +106,14 @@ def _variant_table(
         return {f"published {c.name}": c.text(paper.scores[c.score].get(name)) for c in quoted if paper}
 
     rows, best = [], best_rows(plan, summaries)
+    versus = f"{goal.name} vs {'base' if plan.sectioned else plan.baseline}"
     for summary in summaries:
         cell = summary.first
         like_paper = paper and not cell.reference and paper.at.items() <= cell.factors.items()
         rows.append(
             {"seeds": "" if cell.reference else str(len(summary.scores))}
             | {column.heading: score_text(column, summary.of(column.score)) for column in shown}
-            | _compared(
-                goal, f"{goal.name} vs {'base' if plan.sectioned else plan.baseline}", summary.comparison
-            )
+            | _compared(goal, versus, summary.comparison)
             | {"parameters": f"{summary.parameters:,}" if summary.parameters else ""}
             | (_needs(summary) if plan.sectioned else {})
             | (figures(cell.variant) if like_paper else dict.fromkeys(figures(""), ""))
@@ -127,7 +127,8 @@ def _variant_table(
         names = dict.fromkeys(name for values in paper.scores.values() for name in values if name not in ours)
         sections["published only"] = [{"variant": name} | figures(name) for name in names]
         note += f" Published figures are not our measurements, and are not ranked with ours: {paper.source}."
-    return TextTable.of(plan.title, sections, note)
+    leading = (goal.heading, versus, "verdict", "flags", "seeds", "p", "seeds needed")
+    return replace(TextTable.of(plan.title, sections, note), leading=leading)
 
 
 def best_rows(plan: Plan, summaries: Sequence[Summary]) -> dict[str, Summary]:
