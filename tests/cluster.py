@@ -15,7 +15,7 @@ import tempfile
 
 import matplotlib
 
-from support import CHECKOUT, answers, free_port, kill_tree, run, wait_for
+from support import CHECKOUT, answers, free_port, kill_tree, new_cache, run, wait_for
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 PACKAGES = [CHECKOUT / name for name in ("dcae_core", "platform/dcae_platform", "storage/dcae_storage")]
@@ -74,7 +74,7 @@ class Cluster:
         self.environment |= {
             "HOME": str(self.home),
             "MPLCONFIGDIR": matplotlib.get_cachedir(),  # Or it would list the fonts again.
-            "DCAE_CACHE": str(self.local / "cache"),
+            "DCAE_CACHE": new_cache(self.local / "cache"),
             "RAY_ADDRESS": f"127.0.0.1:{self._port}",
             "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{self._api_port}",
             "RAY_AUTH_MODE": "token",
@@ -126,6 +126,7 @@ class Cluster:
         self._started += 1
         own = self.folder / f"node{self._started}"
         own.mkdir()
+        new_cache(own / "cache")
         mounts = [["mount", "-t", "tmpfs", "none", path] for path in (*PACKAGES, self._scratch)]
         mounts.append(["mount", "--bind", own, self.local])
         script = " && ".join(shlex.join(map(str, mount)) for mount in mounts) + ' && exec "$@"'

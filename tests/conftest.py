@@ -8,8 +8,9 @@ import torch
 from hypothesis import settings
 
 import support
+from dcae_platform.report.canvas import Plot
 from dcae_storage.scenes import Streets, write_streets
-from forked import fork_workers
+from forked import serve_doubles
 from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import SAMPLE
 
@@ -29,10 +30,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_environment(tmp_path_factory):
+def private_environment(tmp_path_factory, worker_id):
     """Tests touch neither the user's cache, nor their cluster, nor their MLflow server."""
+    folder = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DCAE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # Both test processes use one cache.
+        patch.setenv("DCAE_CACHE", str((folder if worker_id == "master" else folder.parent) / "cache"))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("kept")))
         patch.setenv("RAY_ADDRESS", "local")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -41,7 +44,7 @@ def private_environment(tmp_path_factory):
         for name in ("DCAE_DATA", "MLFLOW_TRACKING_URI", "PYTHONDONTWRITEBYTECODE"):
             patch.delenv(name, raising=False)
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-        for name, value in fork_workers().items() if sys.platform == "linux" else ():
+        for name, value in serve_doubles().items() if sys.platform == "linux" else ():
             patch.setenv(name, value)
         yield
 
@@ -57,7 +60,7 @@ def streets(tmp_path_factory):
 @pytest.fixture
 def own_streets(streets, tmp_path, monkeypatch):
     """A copy that a test may damage, with a cache of its own."""
-    monkeypatch.setenv("DCAE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("DCAE_CACHE", support.new_cache(tmp_path / "cache"))
     return shutil.copytree(streets, tmp_path / "streets")
 
 
@@ -74,8 +77,11 @@ def free_port():
 
 
 @pytest.fixture(scope="module")
-def one_curve():
-    """For tests that write many reports and look at no plot, since plots take most of a report's time."""
+def blank_plots():
+    """For tests that write many reports and look at no plot. Those are built, but drawing them is slow."""
+    blank = Plot(b"<svg/>", b"%PDF")
     with pytest.MonkeyPatch.context() as patch:
+        for module in ("figures", "search_figures"):
+            patch.setattr(f"dcae_platform.report.{module}.rendered", lambda _: blank)
         patch.setattr("dcae_platform.report.figures._MAX_CURVES", 1)
         yield

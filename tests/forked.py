@@ -1,6 +1,7 @@
-"""Commands and Ray workers in processes that begin with the heavy libraries loaded, which saves each 5 s.
+"""Processes that begin with the libraries loaded, which saves each up to 7 s.
 
-Neither dcae nor Ray is among them, so nothing of one process is left for the next.
+The tests start their commands so, and `fork_hook` does it for the processes that Ray and MLflow start.
+No part of dcae is loaded ahead, and nothing of one process is left for the next.
 """
 
 import gc
@@ -8,6 +9,7 @@ import multiprocessing
 import os
 import runpy
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -16,14 +18,25 @@ from multiprocessing.connection import Listener, wait
 from pathlib import Path
 
 _TESTS = Path(__file__).parent
-_HOOK = str(_TESTS / "ray_workers")
+_HOOK = str(_TESTS / "fork_hook")
 _SERVER = multiprocessing.get_context("forkserver")
+_LOADED = threading.Event()
 _LIBRARIES = """
-    aiohttp cv2 filelock fsspec h5py jinja2 matplotlib.backends.backend_pdf matplotlib.backends.backend_svg
-    mlflow.store.tracking.sqlalchemy_store optuna pandas prometheus_client pyarrow.dataset pyarrow.parquet
-    rich.progress scipy.sparse scipy.special torch typer
+    aiohttp.web cv2 fastapi flask h5py matplotlib.backends.backend_pdf matplotlib.backends.backend_svg
+    mlflow.store.tracking.sqlalchemy_store optuna ray.scripts.scripts ray.train.torch ray.tune
+    scipy.sparse scipy.special torch typer
 """
 _SERVER.set_forkserver_preload(_LIBRARIES.split())
+# Ray reads these on import. The first keeps it on loopback, and the second lets an agent have another parent.
+os.environ.update(
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_enable_pipe_based_agent_to_parent_health_check="1"
+)
+
+
+def _fork(target, arguments):
+    (process := _SERVER.Process(target=target, args=arguments)).start()
+    _LOADED.set()
+    return process
 
 
 def can_fork(command):
@@ -41,8 +54,7 @@ class Forked:
             stream.touch()
         search = [path for path in sys.path if path != str(_TESTS)]
         given = list(map(str, arguments)), dict(env or os.environ), search, cwd or Path.cwd(), self._streams
-        self._process = _SERVER.Process(target=_main, args=given)
-        self._process.start()
+        self._process = _fork(_main, given)
 
     stdout = property(lambda self: self._streams[0].read_text())
     stderr = property(lambda self: self._streams[1].read_text())
@@ -53,6 +65,10 @@ class Forked:
         self._process.join(seconds)
         assert self.ended, f"Timed out. {self.stderr}"
         return self.returncode
+
+    def terminate(self):
+        self._process.terminate()
+        self.wait()
 
     def kill(self):
         self._process.kill()
@@ -65,8 +81,8 @@ class Forked:
         self.kill()
 
 
-def fork_workers():
-    """The variables under which Ray's workers are forked from now on."""
+def serve_doubles():
+    """Returns the variables that turn the hook on."""
     listener = Listener()
 
     def serve():
@@ -74,28 +90,35 @@ def fork_workers():
             threading.Thread(target=_double, args=[listener.accept()], daemon=True).start()
 
     threading.Thread(target=serve, daemon=True).start()
-    return {"PYTHONPATH": _HOOK, "FORK_WORKERS_AT": listener.address}
+    return {"PYTHONPATH": _HOOK, "FORK_DOUBLES_AT": listener.address}
 
 
 def unforked(environment):
-    """For a test whose workers start as a user's do."""
+    """For a test whose processes start as a user's do."""
     return {name: value for name, value in environment.items() if (name, value) != ("PYTHONPATH", _HOOK)}
 
 
 def _double(connection):
-    """The process that Ray started and its double end together."""
+    """The hooked process and its double end together."""
     with connection, suppress(EOFError, OSError):
-        (double := _SERVER.Process(target=_worker, args=connection.recv())).start()
+        request = connection.recv()
+        if not _LOADED.is_set():  # Ray would not wait that long for an agent, so this one has no double.
+            connection.send(None)
+            return _fork(int, ()).join()
+        double = _fork(_take_over, request)
         wait([connection, double.sentinel])
         double.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(double.pid, signal.SIGKILL)
         double.join()
         connection.send(double.exitcode)
 
 
-def _worker(pid, arguments, environment, search):
+def _take_over(pid, arguments, environment, search):
     original = Path(f"/proc/{pid}")
     cwd, streams = (original / "cwd").readlink(), [original / "fd/1", original / "fd/2"]
-    os.setpgid(0, 0)  # Ray kills a worker's whole group.
+    os.setpgid(0, 0)  # Its whole group is killed, by us or by Ray.
+    sys.stdin = (original / "fd/0").open()
     if (original / "ns/mnt").readlink() != Path("/proc/self/ns/mnt").readlink():
         for kind in ("user", "mnt"):
             os.setns(os.open(original / "ns" / kind, os.O_RDONLY))
@@ -109,5 +132,10 @@ def _main(arguments, environment, search, cwd, streams):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(cwd)
-    sys.argv, sys.path = arguments, [str(Path(arguments[0]).resolve().parent), *search]
-    runpy.run_path(arguments[0], run_name="__main__")
+    sys.modules["ray._raylet"].Config.initialize("")  # It read RAY_AUTH_MODE when it was imported.
+    if arguments[0] == "-m":
+        sys.argv, sys.path = arguments[1:], search
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv, sys.path = arguments, [str(Path(arguments[0]).resolve().parent), *search]
+        runpy.run_path(arguments[0], run_name="__main__")

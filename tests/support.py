@@ -17,6 +17,7 @@ import torch
 from dcae_core import presets
 from dcae_core.batch import Batch, OtherFrame, PhotometricView
 from dcae_platform.tracking.store import tracking_uri
+from dcae_storage.locations import cache_folder
 from forked import Forked, can_fork
 
 CPU = torch.device("cpu")
@@ -65,6 +66,15 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "Timed out"
         time.sleep(0.1)
     return value
+
+
+def new_cache(folder):
+    """One without data. It shares the tests' digests of the code and their empty MLflow store."""
+    folder.mkdir(exist_ok=True)
+    for name in {"code", "mlflow"} - {path.name for path in folder.iterdir()}:
+        (cache_folder() / name).mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to((cache_folder() / name).resolve())
+    return str(folder)
 
 
 def free_port():
@@ -117,8 +127,9 @@ def batch_for(config, *size, **options):
 
 
 def small(name):
-    """The preset at the smoke budget, with its small network if it has one."""
-    return presets.named(f"{name}-small" if f"{name}-small" in presets.names() else name).with_budget("smoke")
+    """The preset at the smoke budget, with its small network if it has one, and few propagation steps."""
+    config = presets.named(f"{name}-small" if f"{name}-small" in presets.names() else name)
+    return config.with_budget("smoke").changed({"method.steps": 4} if hasattr(config.method, "steps") else {})
 
 
 # One name for each method, since a small network is its full one with fewer channels and layers

@@ -29,7 +29,7 @@ from dcae_storage.errors import DataError
 from studies import trained
 from support import CPU, batch_of, small
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 WALL_M, SHIFT = 16.0, 4
 

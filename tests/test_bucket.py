@@ -24,7 +24,7 @@ from forked import Forked
 from studies import dcae, planned, tabled, trained
 from support import files_of, free_port, kill_tree, refusal, run, wait_for
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 KEY, SECRET = "key-of-the-tests", "secret-of-the-tests"
 

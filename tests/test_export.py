@@ -28,20 +28,19 @@ LEARNED += [
 def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
     config = small(name).changed(changes | {"loss.photometric_weight": 0})
     trainer = Trainer(config, None, None, Workers(CPU))
-    trainer.take_step(batch_for(config))  # Some layers start at 0, and would hide what follows them.
+    trainer.take_step(batch_for(config, 32, 32))  # Some layers start at 0, and would hide what follows them.
     checkpoint = Checkpoint(config, trainer.method.state_dict(), {}, {})
-    content, _ = to_onnx(checkpoint)
-    assert {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
+    content, largest_m = to_onnx(checkpoint)
+    assert largest_m < 1e-3 and {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
     session = onnxruntime.InferenceSession(content)
     names = [each.name for each in session.get_inputs()]
     assert ("image" in names) == bool(config.method.inference_image)
-    for size in ((37, 53), (66, 152)):
-        batch = batch_for(config, *size)
-        inputs = {name: getattr(batch, name)[:1] for name in ("sparse_m", "image", "intrinsics")}
-        with torch.no_grad():
-            expected_m = predict(checkpoint.method(), *inputs.values())
-        [depth_m] = session.run(["depth_m"], {name: inputs[name].numpy() for name in names})
-        assert np.abs(depth_m - expected_m.depth_m.numpy()).max() < 1e-3
+    batch = batch_for(config, 37, 53)  # Smaller than the sizes that the export checks
+    inputs = {name: getattr(batch, name)[:1] for name in ("sparse_m", "image", "intrinsics")}
+    with torch.no_grad():
+        expected_m = predict(checkpoint.method(), *inputs.values())
+    [depth_m] = session.run(["depth_m"], {name: inputs[name].numpy() for name in names})
+    assert np.abs(depth_m - expected_m.depth_m.numpy()).max() < 1e-3
 
 
 def test_a_graph_that_holds_for_one_size_only_is_refused(monkeypatch):

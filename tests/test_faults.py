@@ -115,7 +115,8 @@ def test_ctrl_c_closes_the_runs_and_a_second_driver_is_refused(streets, tmp_path
 @pytest.mark.skipif(not can_isolate(), reason="A small disk needs a mount namespace")
 def test_a_full_disk_stops_the_study_with_one_message_and_loses_nothing(streets, tmp_path):
     (disk := tmp_path / "out").mkdir()
-    study = shlex.join(command_of("ablation", streets, tmp_path, *HELD, "--parallel", 1, steps=6))
+    python, *arguments = command_of("ablation", streets, tmp_path, *HELD, "--parallel", 1, steps=6)
+    study = shlex.join([python, "-X", "forked", *arguments])
     script = f"""
         mount -t tmpfs -o size=20m none out
         {study} 2>first & until grep -q ' 3 ' log; do sleep 0.1; done

@@ -24,7 +24,7 @@ from dcae_storage import locks
 from studies import dcae, execute, jobs_of, planned, tabled, to_train, trained
 from support import mlflow_runs, rows_of
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 
 @pytest.fixture(scope="module")

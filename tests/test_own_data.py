@@ -21,7 +21,7 @@ from rigs import calibrate, scan_of
 from studies import planned_sweep, swept, trained
 from support import files_of, rows_of, run
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 
 def test_a_raw_drive_with_only_scans_is_a_data_set_whose_digest_follows_its_calibration(tmp_path):

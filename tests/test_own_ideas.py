@@ -24,7 +24,7 @@ from dcae_storage.errors import DataError
 from studies import BASE, VARIANTS, dcae, planned, tabled, trained
 from support import CPU, examples
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 BLEND, _, MOVING = examples("own-method.md")
 GROUND, _ = examples("tutorial.md")

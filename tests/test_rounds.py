@@ -19,7 +19,7 @@ from dcae_platform.run.rounds import next_round
 from dcae_platform.study import Ablation, Stage
 from studies import BASE
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 RATES = {"base": 1e-3, "twin": 2e-3, "far": 3e-3, "noisy": 4e-3}
 VARIANTS = {name: {"optimizer.learning_rate": rate} for name, rate in RATES.items()}

@@ -35,6 +35,8 @@ from dcae_platform.worker.job import record_failure
 from studies import answer, dcae, execute, swept, tabled
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 BASE = presets.dcae().with_budget("smoke").changed({"method.width": 4, "budget.batch_size": 1})
 RATE, WEIGHT = "optimizer.learning_rate", "method.guidance.weight"
 SPACE = {

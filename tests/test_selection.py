@@ -60,6 +60,7 @@ def test_frames_without_images_fall_back_on_held_out_points(own_streets):
 
 def test_merged_scans_score_a_real_sequence_and_reach_the_workers(kitti, tmp_path, monkeypatch):
     monkeypatch.setenv("DCAE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("dcae_platform.data.merged_truth.MOST_FRAMES", 2)
     assert Data.open(SAMPLE.parent / "folder").split == "held_out_points_of_val"  # Of different scenes
     data = Data.open(kitti).for_selection()
     assert data.split == "merged_scans"

@@ -24,7 +24,7 @@ from dcae_storage.errors import DataError
 from dcae_storage.scenes import Streets, write_streets
 from studies import BASE, dcae, planned, tabled, to_train
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 
 class Filling(torch.nn.Module):

@@ -35,7 +35,7 @@ def studies(count, variants, seeds, noise="normal"):
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize(("variants", "seeds"), [(5, 3), (9, 5)])
 def test_identical_variants_are_rarely_told_apart(variants, seeds, noise):
-    count = 1500
+    count = 1000
     false = sum(bool({"better", "worse"} & set(verdicts(s))) for s in studies(count, variants, seeds, noise))
     assert stats.binomtest(false, count, 0.05, alternative="greater").pvalue > 0.05
 

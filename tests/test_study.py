@@ -19,7 +19,7 @@ from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from forked import unforked
+from forked import Forked, unforked
 from studies import answer, dcae, swept
 from support import CPU, ONE_CORE, SWEEP, files_of, mlflow_runs, refusal, rows_of, run, small, wait_for
 
@@ -202,21 +202,8 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
 
 
 def test_a_long_run_says_its_time_before_it_trains(streets, tmp_path):
-    command = [
-        "dcae",
-        "train",
-        "--method",
-        "nconv",
-        "--budget",
-        "paper",
-        "--data",
-        streets,
-        "--out",
-        tmp_path,
-    ]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
-        try:
-            said = next(line for line in driver.stderr if line.startswith(("Estimated", "Running on")))
-        finally:
-            os.killpg(driver.pid, signal.SIGINT)
+    flags = ("--method", "nconv", "--budget", "paper", "--data", streets, "--out", tmp_path)
+    with Forked(["dcae", "train", *flags]) as driver:
+        said = wait_for(lambda: re.search("^(Estimated|Running on).*", driver.stderr, re.MULTILINE))[0]
+        driver.terminate()
     assert re.match(r"Estimated time: [1-9]\d*:\d\d:\d\d, on ", said)

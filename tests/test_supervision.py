@@ -20,7 +20,7 @@ from dcae_storage.errors import DataError
 from studies import planned_sweep, trained
 from support import CPU, SWEEP, files_of, rows_of, small
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 KINDS = {
     "ground truth": {"data.target": "truth"},
@@ -141,7 +141,7 @@ def test_compare_methods_ranks_only_like_with_like(own_streets, tmp_path, capsys
         seeds=2,
         variants=names,
         small=True,
-        changes={"budget.steps": 1},
+        changes={"budget.steps": 1, "budget.batch_size": 1, "budget.validation_frames": 1},
     )
     run_study(trained(study))
     assert "5 of 6 training frames" in capsys.readouterr().err

@@ -14,7 +14,7 @@ from dcae_platform.study import Ablation
 from studies import planned_sweep, trained
 from support import SWEEP, mlflow_runs, rows_of
 
-pytestmark = pytest.mark.usefixtures("one_curve")
+pytestmark = pytest.mark.usefixtures("blank_plots")
 
 STUDIES = {path.stem: runpy.run_path(str(path))["study"] for path in SWEEP.parent.glob("*.py")}
 ABLATIONS = sorted(name for name, study in STUDIES.items() if isinstance(study, Ablation))
