@@ -10,7 +10,7 @@ from hypothesis import settings
 import support
 from dcae_platform.report.canvas import Plot
 from dcae_storage.scenes import Streets, write_streets
-from forked import serve_doubles
+from doubles import serve_doubles
 from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import SAMPLE
 

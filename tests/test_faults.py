@@ -22,8 +22,9 @@ from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
 from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
+from doubles import unforked
 from faults import METRONOME, command_of, logged, most_lost
-from forked import Forked, unforked
+from forked import Forked
 from studies import planned
 from support import ONE_CORE, answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
 

@@ -19,7 +19,8 @@ from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from forked import Forked, unforked
+from doubles import unforked
+from forked import Forked
 from studies import answer, dcae, swept
 from support import CPU, ONE_CORE, SWEEP, files_of, mlflow_runs, refusal, rows_of, run, small, wait_for
 
