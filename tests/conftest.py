@@ -58,9 +58,13 @@ def streets(tmp_path_factory):
 
 
 @pytest.fixture
-def own_streets(streets, tmp_path, monkeypatch):
-    """A copy that a test may damage, with a cache of its own."""
+def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DCAE_CACHE", support.new_cache(tmp_path / "cache"))
+
+
+@pytest.fixture
+def own_streets(streets, own_cache, tmp_path):
+    """A copy that a test may damage, with a cache of its own."""
     return shutil.copytree(streets, tmp_path / "streets")
 
 

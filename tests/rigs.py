@@ -9,7 +9,6 @@ from typer.testing import CliRunner
 
 from dcae_platform.cli import app
 from dcae_storage import codec
-from support import new_cache
 
 CAMERA = np.array([[50, 0, 32, 4], [0, 50, 24, 0], [0, 0, 1, 0]], float)
 TURN, SHIFT = np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]], float), np.array([0, -0.1, -0.3])
@@ -91,7 +90,6 @@ def line(values):
 
 
 @pytest.fixture
-def own_folders(tmp_path, monkeypatch):
+def own_folders(own_cache, tmp_path, monkeypatch):
     """A cache, and a place for the manifests of read-only data, that no other test shares."""
-    monkeypatch.setenv("DCAE_CACHE", new_cache(tmp_path / "cache"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "kept"))

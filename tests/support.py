@@ -70,8 +70,8 @@ def wait_for(condition, seconds=180):
 
 def new_cache(folder):
     """One without data. It shares the tests' digests of the code and their empty MLflow store."""
-    folder.mkdir(exist_ok=True)
-    for name in {"code", "mlflow"} - {path.name for path in folder.iterdir()}:
+    folder.mkdir()
+    for name in ("code", "mlflow"):
         (cache_folder() / name).mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to((cache_folder() / name).resolve())
     return str(folder)
