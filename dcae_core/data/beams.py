@@ -16,6 +16,7 @@ _CENTRE, _REACH, _GRID = np.array([0, 0, 0.15]), np.array([0.02, 0.024, 0.2]), (
 _BIN = np.radians(0.08)
 _NEAREST_BEAMS = np.radians(0.18)
 _FITTED_POINTS = 1500
+_BINS, _AT_ONCE = 1024, 16  # The histograms of so many candidates stay in the processor's cache.
 
 
 def beam_numbers(sparse_m: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
@@ -47,12 +48,23 @@ def _levelled(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> tuple[float, np.nd
     for _ in range(4):
         axes = [np.linspace(-1, 1, count) for count in grid]
         candidates = best + reach * np.array(list(itertools.product(*axes)))
-        bins = np.clip((angles[few] + candidates @ effects[:, few]) / width + 512, 0, 1023).astype(np.int32)
-        sharpness = [counts @ counts for counts in map(np.bincount, bins)]
+        sharpness = _sharpness(candidates, angles[few] / width, effects[:, few] / width)
         best, reach, grid, width = (
             candidates[np.argmax(sharpness)],
             2 * reach / (np.array(grid) - 1),
             (5, 5, 5),
             _BIN / 2,
         )
-    return float(max(sharpness)), angles + best @ effects
+    return float(sharpness.max()), angles + best @ effects
+
+
+def _sharpness(candidates: np.ndarray, angles: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """For each candidate, the sum of the squared counts in its histogram. The angles are in bins."""
+    weights = np.column_stack([candidates, np.ones(len(candidates))])
+    terms, sums = np.vstack([effects, angles + _BINS // 2]), []
+    for first in range(0, len(weights), _AT_ONCE):
+        bins = (weights[first : first + _AT_ONCE] @ terms).clip(0, _BINS - 1).astype(np.intp)
+        bins += _BINS * np.arange(len(bins))[:, None]
+        counts = np.bincount(bins.ravel(), minlength=_BINS * len(bins)).reshape(-1, _BINS)
+        sums.append(np.vecdot(counts, counts))
+    return np.concatenate(sums)
