@@ -114,12 +114,19 @@ def _looks(pairs: Pairs, design: Design) -> list[np.ndarray]:
 
 
 def _error(values: Sequence[float] | np.ndarray) -> float:
-    return float(np.std(values, ddof=1) / np.sqrt(len(values)))
+    return _mean_and_spread(values)[1] / math.sqrt(len(values))
+
+
+def _mean_and_spread(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """On so few numbers, NumPy's `mean` and `std` take ten times as long."""
+    numbers = np.asarray(values).tolist()
+    mean = sum(numbers) / len(numbers)
+    return mean, math.dist(numbers, [mean] * len(numbers)) / math.sqrt(len(numbers) - 1)
 
 
 def _effect(values: np.ndarray) -> float:
     """Their mean in standard deviations. Student's t is this times the root of their number."""
-    mean, spread = float(values.mean()), float(values.std(ddof=1))
+    mean, spread = _mean_and_spread(values)
     return mean / spread if spread else mean and math.copysign(math.inf, mean)
 
 
