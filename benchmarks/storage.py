@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from dcae_storage import scenes
-from dcae_storage.cache import open_plane
+from dcae_storage.cache import PackedPlane, open_plane
 from dcae_storage.index import open_data
 from dcae_storage.planes import FilePlane, Plane
 
@@ -51,7 +51,7 @@ def measure(count: int) -> None:
         first_s, again_s = (seconds(lambda: open_data(root)) for _ in range(2))
         files = FilePlane(open_data(root), "train", "sparse")
         index_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        pack_s = seconds(lambda: open_plane(files, build=True))
+        pack_s = seconds(lambda: open_plane(files, build="whole"))
         pack_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
         def reading_s(plane: Plane) -> float:
@@ -59,6 +59,7 @@ def measure(count: int) -> None:
             return seconds(lambda: [plane.read(index, slice(None)).shape for index in indices])
 
         packed, decoding_s = open_plane(files, build=False), reading_s(files)
+        assert isinstance(packed, PackedPlane)
         first_gain, gain = (decoding_s / reading_s(packed) for _ in range(2))
         print(
             f"{count:,} frames: index {first_s:.1f} s, again {again_s:.1f} s, peak {index_mb:.0f} MB; "
