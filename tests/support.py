@@ -24,6 +24,7 @@ CPU = torch.device("cpu")
 CHECKOUT = Path(__file__).parents[1]
 SAMPLE = CHECKOUT.parent / "shared" / "data" / "kitti"
 SWEEP = CHECKOUT / "sweeps" / "guidance_position.py"
+LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 # For a study that does not test its parallelism, since a worker takes longer to start than these trials take
 ONE_CORE = ("--parallel", 1, "--cpus", 1)
 
@@ -89,10 +90,33 @@ def answers(url):
         return isinstance(error, urllib.error.HTTPError)
 
 
+def family(pid=None):
+    """A process and all that it started. By default this one, whose forks count too."""
+    return [process := psutil.Process(pid), *process.children(recursive=True)]
+
+
+def command_lines(processes):
+    lines = set()
+    for process in processes:
+        with suppress(psutil.Error):
+            lines.add(" ".join(process.cmdline()))
+    return lines
+
+
+def listening(processes):
+    """The addresses on which they accept connections."""
+    ids = {process.pid for process in processes}
+    return {c.laddr.ip for c in psutil.net_connections("tcp") if c.status == "LISTEN" and c.pid in ids}
+
+
+def unaided(environment):
+    """Without the variable that keeps Ray on loopback, so that the product must do that itself."""
+    return {name: value for name, value in environment.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+
+
 def kill_tree(process):
     """As a power cut does. Only `process` and what it started."""
-    doomed = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-    for each in doomed:
+    for each in family(process.pid):
         with suppress(psutil.NoSuchProcess):
             each.kill()
     process.wait()

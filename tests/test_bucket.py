@@ -22,7 +22,7 @@ from dcae_storage.errors import DataError
 from faults import MOST_LOST, command_of, logged, most_lost
 from forked import Forked
 from studies import dcae, planned, tabled, trained
-from support import files_of, free_port, kill_tree, refusal, run, wait_for
+from support import command_lines, family, files_of, free_port, kill_tree, refusal, run, wait_for
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
@@ -180,11 +180,20 @@ def test_a_study_in_a_bucket_can_be_deleted(bucket, streets):
 def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     out, data = bucket / "my results", bucket / "my data"
     command = command_of("search", data, tmp_path, "--trials", 6, "--seeds", 1, out=out)
+
+    def running_actors():
+        lines = command_lines(family())
+        return (
+            any("--serialized-runtime-env-context" in line and "PL_DISABLE_FORK" in line for line in lines)
+            and lines
+        )
+
     with Cluster(
         tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}, takes_jobs=False, nodes=1
     ) as cluster:
         with Forked(command, cluster.environment) as killed:
             wait_for(lambda: len(logged(tmp_path)) > 70 or killed.ended)
+            commands = wait_for(running_actors)
         shutil.rmtree(cluster.local / "cache")
         done = run(*command, env=cluster.environment)
         assert most_lost(tmp_path) <= MOST_LOST and cluster.held() == []
@@ -199,6 +208,7 @@ def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
     written = [(out / name).read_bytes() for name in out.listing] + [
         (killed.stdout + killed.stderr + done.stdout + done.stderr).encode()
     ]
+    written += [line.encode() for line in commands]
     written += [path.read_bytes() for path in cluster.local.rglob("*") if path.is_file()]
     assert {"index.html", "search/optuna.db", "search/winner.json"} <= out.listing.keys()
     assert not [content for content in written if SECRET.encode() in content or KEY.encode() in content]

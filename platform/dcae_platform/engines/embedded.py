@@ -9,7 +9,7 @@ import secrets
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -132,16 +132,30 @@ def training(backend: str, folder: str) -> Iterator[Any]:
         yield Config(backend)
 
 
+def withholding_keys() -> AbstractContextManager[object]:
+    """For running Tune, on any cluster.
+
+    It would copy the driver's AWS keys into every actor's settings, and so onto the workers' command lines.
+    """
+    if not any(variable.startswith("AWS_") for variable in os.environ):
+        return nullcontext()
+    name = "ray.tune.execution.class_cache:ENV_VARS_TO_PROPAGATE"
+    copied = _private(name, "withhold your AWS keys from", "use a role in place of keys")
+    return _replaced(name, {variable for variable in copied if not variable.startswith("AWS_")})
+
+
 def _replaced(name: str, value: object) -> Any:
     _private(name)
     return mock.patch(name.replace(":", "."), value)
 
 
-def _private(name: str) -> Any:
+def _private(
+    name: str, aim: str = "start a private", cure: str = "start a cluster yourself and set RAY_ADDRESS"
+) -> Any:
     try:
         return resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise UsageError(
-            f"dcae cannot start a private Ray {ray.__version__}, which lacks {name}. Install Ray 2.59 to "
-            "2.61, or start a cluster yourself and set RAY_ADDRESS."
+            f"dcae cannot {aim} Ray {ray.__version__}, which lacks {name}. "
+            f"Install Ray 2.59 to 2.61, or {cure}."
         ) from error

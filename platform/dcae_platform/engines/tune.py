@@ -21,6 +21,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from dcae_platform.engines import embedded
 from dcae_platform.engines.cluster import Cluster, NodeWaiter, unwrapped
 from dcae_platform.placement import Placement
 from dcae_platform.records.trial import Outcome, TrialResult
@@ -48,6 +49,7 @@ def run_on_tune(source: JobSource, placement: Placement, cluster: Cluster, work:
     with (
         tempfile.TemporaryDirectory(prefix="dcae-tune-", ignore_cleanup_errors=True) as scratch,
         mock.patch.dict(os.environ, environment),
+        embedded.withholding_keys(),
         redirect_stdout(io.StringIO()),  # Tune's banner, which it prints at any verbosity
     ):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # A trial's error is told once, by us.
