@@ -13,6 +13,7 @@ from dcae_core import methods
 from dcae_core.errors import UsageError
 from dcae_platform import plugins
 from dcae_platform.api import Flags, plan_study
+from dcae_storage.scenes import built_in
 from faults import command_of, logged
 from forked import Forked
 from studies import dcae, tabled
@@ -68,6 +69,7 @@ def cluster(started):
 
 
 def test_a_submitted_job_runs_on_both_nodes_and_each_packs_its_frames_once(two_nodes):
+    shutil.copytree(scenes := built_in(), two_nodes.local / "cache" / scenes.name)  # Rendering takes longer.
     job = ["python", "sweeps/guidance_position.py", "--budget", "smoke", "--seeds", 1]
     job += ["--variant", "vanilla", "--variant", "latent", "--set", "method.width=4"]
     job += ["--set", "budget.validation_frames=1", "--set", "budget.steps=8"]

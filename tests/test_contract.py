@@ -2,7 +2,7 @@
 
 import pickle
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -52,19 +52,19 @@ def test_rgba_grey_and_palette_images_serve(name, own_streets):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize(
-    ("bf16", "empty"), [(False, ["sparse_m"]), (False, ["target_m"]), (True, ["sparse_m", "target_m"])]
-)
-def test_an_empty_input_or_target_gives_finite_outputs_and_gradients(name, bf16, empty):
+def test_an_empty_input_or_target_gives_finite_outputs_and_gradients(name):
     config = small(name)
-    method, batch = initial_method(config, CPU), batch_for(config, 32, 32)
-    batch = replace(batch, **dict.fromkeys(empty, 0 * batch.sparse_m))
-    with torch.autocast("cpu", enabled=bf16):
-        depth_m, loss = complete(method, batch), sum(Objective(method, config.loss)(batch)[0].values())
-    assert depth_m.dtype == torch.float32 and depth_m.isfinite().all() and loss.isfinite()
-    if name in LEARNED:
-        loss.backward()
-        assert all(each.grad.isfinite().all() for each in method.parameters() if each.requires_grad)
+    method, whole = initial_method(config, CPU), batch_for(config, 32, 32)
+    for bf16, empty in product([False, True], [["sparse_m"], ["target_m"], ["sparse_m", "target_m"]]):
+        batch = replace(whole, **dict.fromkeys(empty, 0 * whole.sparse_m))
+        with torch.autocast("cpu", enabled=bf16):
+            depth_m, loss = complete(method, batch), sum(Objective(method, config.loss)(batch)[0].values())
+        assert depth_m.dtype == torch.float32 and depth_m.isfinite().all() and loss.isfinite(), (bf16, empty)
+        if name in LEARNED:
+            method.zero_grad()
+            loss.backward()
+            gradients = (each.grad for each in method.parameters() if each.requires_grad)
+            assert all(each.isfinite().all() for each in gradients), (bf16, empty)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -24,10 +24,9 @@ def test_the_wheel_carries_sweeps_and_templates(streets, tmp_path):
             "dcae_core/dcae-plus.safetensors",
         } <= set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
-    program = "import dcae_platform.cli as cli; print(cli.__file__); cli.main()"
-    done = run(
-        sys.executable, "-c", program, "sweep", NAME, "--data", streets, "--dry-run", cwd=tmp_path / "site"
-    )
+    program = tmp_path / "site" / "program.py"
+    program.write_text("import dcae_platform.cli as cli; print(cli.__file__); cli.main()")
+    done = run(sys.executable, program, "sweep", NAME, "--data", streets, "--dry-run", cwd=program.parent)
     assert str(tmp_path / "site") in done.stdout and "15 trials" in done.stdout
 
 

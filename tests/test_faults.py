@@ -26,7 +26,20 @@ from doubles import unforked
 from faults import METRONOME, command_of, logged, most_lost
 from forked import Forked
 from studies import planned
-from support import ONE_CORE, answers, kill_tree, mlflow_runs, refusal, rows_of, run, wait_for
+from support import (
+    LOOPBACK,
+    ONE_CORE,
+    answers,
+    family,
+    kill_tree,
+    listening,
+    mlflow_runs,
+    refusal,
+    rows_of,
+    run,
+    unaided,
+    wait_for,
+)
 
 EVERY_STEP = {"DCAE_CHECKPOINT_SECONDS": "0"}
 HELD = ("--seeds", 1, "--set", "method.fate=held")
@@ -83,13 +96,14 @@ def test_lack_of_memory_fails_one_trial_and_a_damaged_checkpoint_only_costs_its_
 
 
 def test_ctrl_c_closes_the_runs_and_a_second_driver_is_refused(streets, tmp_path):
+    """Every process starts as it does for a user, and so must find its own way to loopback."""
     command, out = (
         command_of("ablation", streets, tmp_path, *HELD, "--parallel", 1, steps=6),
         tmp_path / "out",
     )
     with subprocess.Popen(
         command,
-        env=unforked(os.environ) | EVERY_STEP,
+        env=unaided(unforked(os.environ)) | EVERY_STEP,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -100,6 +114,7 @@ def test_ctrl_c_closes_the_runs_and_a_second_driver_is_refused(streets, tmp_path
             assert "Another process" in refusal(*command)
             wait_for(lambda: mlflow_runs(out, "ablation")[2])
             helpers = psutil.Process(driver.pid).children(recursive=True)
+            assert set() < listening(family(driver.pid)) <= LOOPBACK
         finally:
             os.killpg(driver.pid, signal.SIGINT)  # As a terminal does
         said = driver.stderr.read()

@@ -100,7 +100,7 @@ def test_a_study_on_a_folder_scores_held_out_points_and_names_its_best(folder, o
         score_model(loaded, str(changed), None)
 
 
-def test_a_registered_model_loads_through_pyfunc(out, tmp_path):
+def test_a_registered_model_loads_through_pyfunc(out, tmp_path, tmp_path_factory):
     flags = ("--model", out / "input_density", "--name", "mine", "--results", out)
     assert run("dcae", "register", *flags, cwd=tmp_path).stdout == "models:/mine/1\n"
     program = f"""if True:
@@ -108,6 +108,7 @@ def test_a_registered_model_loads_through_pyfunc(out, tmp_path):
         mlflow.set_tracking_uri("sqlite:///{out}/mlflow.db")
         print(mlflow.pyfunc.load_model("models:/mine/1").predict(numpy.eye(9) * 20).tolist())
     """
-    depth_m = json.loads(run(sys.executable, "-c", program, cwd=tmp_path).stdout)
+    (script := tmp_path_factory.mktemp("user") / "use.py").write_text(program)
+    depth_m = json.loads(run(sys.executable, script, cwd=tmp_path).stdout)
     assert np.allclose(depth_m, model.load(out / "input_density")(np.eye(9) * 20), atol=1e-4)
     assert not list(out.rglob("*.pkl")) and not list(tmp_path.iterdir())

@@ -10,7 +10,6 @@ import time
 import urllib.request
 from contextlib import suppress
 
-import psutil
 import pytest
 from safetensors.torch import save_file
 
@@ -19,10 +18,25 @@ from dcae_core.layers.resnet import ResUNet
 from dcae_core.trainer import Trainer
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
-from doubles import unforked
 from forked import Forked
 from studies import answer, dcae, swept
-from support import CPU, ONE_CORE, SWEEP, files_of, mlflow_runs, refusal, rows_of, run, small, wait_for
+from support import (
+    CPU,
+    LOOPBACK,
+    ONE_CORE,
+    SWEEP,
+    command_lines,
+    family,
+    files_of,
+    listening,
+    mlflow_runs,
+    refusal,
+    rows_of,
+    run,
+    small,
+    unaided,
+    wait_for,
+)
 
 NAME = "guidance_position"
 OWN_SWEEP = """
@@ -158,31 +172,26 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
         "budget.steps": 2,
     }
     flags = [flag for key, value in changes.items() for flag in ("--set", f"{key}={value}")]
-    # Without this, the product's own setting is what keeps Ray on loopback.
-    environment = unforked(os.environ)
-    environment.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
-    listening, commands = set(), set()
+    addresses, commands = set(), set()
     command = own_sweep(
         tmp_path, streets, {"only": {}}, "--method", "s2d-self-small", "--workers", 2, *ONE_CORE, *flags
     )
+    # The driver reads that variable on import, so it cannot be forked.
     with subprocess.Popen(
-        command, env=environment, cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        command, env=unaided(os.environ), cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as driver:
 
         def ended():
             time.sleep(0.7)
-            with suppress(psutil.Error):
-                ours = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
-                commands.update(" ".join(process.cmdline()) for process in ours)
-                ids, sockets = {process.pid for process in ours}, psutil.net_connections("tcp")
-                listening.update(c.laddr.ip for c in sockets if c.status == "LISTEN" and c.pid in ids)
+            commands.update(command_lines(ours := family()))
+            addresses.update(listening(ours))
             return driver.poll() is not None
 
         wait_for(ended, 400)
         said = driver.stderr.read()
     assert driver.returncode == 0 and "posed neighbour for 6 of 6" in said, said
     assert len(list(tmp_path.glob("out/manifests/poses/*.parquet"))) == 2
-    assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert addresses and addresses <= LOOPBACK
     assert any("RayTrainWorker" in line for line in commands)
     assert not any("dashboard/dashboard.py" in line for line in commands)  # It holds Ray's metadata probe.
 

@@ -27,6 +27,7 @@ def planned(name, data, out, changes=()):
 @pytest.mark.parametrize("name", ABLATIONS)
 def test_every_variant_trains_to_weights_of_its_own(name, streets):
     small = {"budget.steps": 3, "budget.batch_size": 1, "budget.validations": 0}
+    small |= {"budget.crop_height": 48, "budget.crop_width": 64}
     small |= {"method.width": 4} if STUDIES[name].base.method.name == "autoencoder" else {}
     study = STUDIES[name]
     if "--small" in SWEEP.with_stem(name).read_text():

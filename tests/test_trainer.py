@@ -22,7 +22,9 @@ ALONE = Workers(torch.device("cpu"))
 
 def trainer_for(root, name="dcae", cache=True, loaders=0, **changes):
     config = small(name)
-    config = config.changed({"budget.steps": 6} | ({"method.width": 8} if "dcae" in name else {}))
+    config = config.changed(
+        {"budget.steps": 6, "budget.crop_width": 64} | ({"method.width": 8} if "dcae" in name else {})
+    )
     config = config.changed(changes)
     data = Data.open(root)
     frames = [split(config, build_cache=cache) for split in (data.training, data.validation)]
