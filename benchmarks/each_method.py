@@ -1,43 +1,75 @@
-"""The milliseconds of a training step at `quick` and of a whole frame, for each method in its CPU form.
+"""The milliseconds of a training step and of a whole frame, for each method.
 
-python benchmarks/each_method.py KITTI
+python benchmarks/each_method.py KITTI [--device cuda] [--only METHOD]
+
+A CPU takes the small forms at `quick`, on one core. A GPU takes the full networks at `paper`.
 """
 
-import sys
+import argparse
+import gc
 import timeit
-from functools import partial
+from collections.abc import Callable
 
 import torch
 
 from dcae_core import hardware, presets
+from dcae_core.config import RunConfig
 from dcae_core.data.source import ALL
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
 from dcae_platform.inference.model import Model
 
-_CPU, _RUNS = torch.device("cpu"), 3
+_RUNS = 5  # A GPU tunes its kernels and records its graph in the first ones.
 
 
-def times_ms(name: str, data: Data) -> tuple[float, float]:
-    config, step_s = presets.named(name), 0.0
-    frames, model = (
-        data.validation(config, build_cache=True),
-        Model(config, initial_method(config, _CPU), {}, _CPU),
-    )
+def least_ms(work: Callable[[], object]) -> float:
+    return 1000 * min(timeit.repeat(work, number=1, repeat=_RUNS))
+
+
+def frame_ms(config: RunConfig, data: Data, device: torch.device) -> float:
+    frames = data.validation(config, build_cache=True)
+    model = Model(config, initial_method(config, device), {}, device)
     inputs = frames.sparse_m(0, ALL, ALL), frames.image(0, ALL, ALL), frames.intrinsics(0).tolist()
-    frame_s = min(timeit.repeat(partial(model, *inputs, dense=True), number=1, repeat=_RUNS))
-    if config.trains:
-        trainer = Trainer(config, data.training(config, build_cache=True), frames, Workers(_CPU))
-        batch = next(iter(trainer.batches(1)))
-        step_s = min(timeit.repeat(partial(trainer.take_step, batch), number=1, repeat=_RUNS))
-    return 1000 * step_s, 1000 * frame_s
+    return least_ms(lambda: model(*inputs, dense=True))
+
+
+def step_ms(config: RunConfig, data: Data, device: torch.device) -> float:
+    frames = data.training(config, build_cache=True)
+    trainer = Trainer(config, frames, frames, Workers(device))
+    batch = next(iter(trainer.batches(1))).to(device)
+    # Reading a loss waits for the GPU.
+    return least_ms(lambda: next(iter(trainer.take_step(batch).values())).item())
+
+
+def row(name: str, data: Data, device: torch.device) -> list[str]:
+    gpu = device.type == "cuda"
+    config = presets.named(name).with_budget("paper" if gpu else "quick")
+    if gpu:
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    step = f"{step_ms(config, data, device):,.0f}" if config.trains else ""
+    peak = [f"{torch.cuda.max_memory_allocated() / 2**30:.1f}"] if gpu else []
+    return [f"`{name}`", step, f"{frame_ms(config, data, device):,.0f}", *peak]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--only", action="append", choices=presets.names(), metavar="METHOD")
+    given = parser.parse_args()
+    hardware.tune_process(1)
+    data, names, gpu = Data.open(given.data), presets.names(), given.device == "cuda"
+    full = [name for name in names if not name.endswith("-small") and presets.named(name).trains]
+    small = [name for name in names if f"{name}-small" not in names]
+    columns = ["Method", "Step ms", "Frame ms", *(["Peak GiB"] if gpu else [])]
+    print(f"On {hardware.describe(device := hardware.device(gpu=gpu))}\n")
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    for name in given.only or (full if gpu else small):
+        print(f"| {' | '.join(row(name, data, device))} |", flush=True)
 
 
 if __name__ == "__main__":
-    hardware.tune_process(1)
-    opened = Data.open(sys.argv[1])
-    print("| Method | Step ms | Frame ms |\n|---|---|---|")
-    for each in (name for name in presets.names() if f"{name}-small" not in presets.names()):
-        step_ms, frame_ms = times_ms(each, opened)
-        print(f"| `{each}` | {f'{step_ms:,.0f}' if step_ms else ''} | {frame_ms:,.0f} |", flush=True)
+    main()
