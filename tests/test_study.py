@@ -176,7 +176,7 @@ def test_two_workers_on_train_match_one_and_stay_on_loopback(streets, tmp_path):
     command = own_sweep(
         tmp_path, streets, {"only": {}}, "--method", "s2d-self-small", "--workers", 2, *ONE_CORE, *flags
     )
-    # The driver reads that variable on import, so it cannot be forked.
+    # The driver is not forked, since Ray reads on import whether to stay on loopback.
     with subprocess.Popen(
         command, env=unaided(os.environ), cwd=tmp_path, stderr=subprocess.PIPE, text=True
     ) as driver:
