@@ -113,8 +113,8 @@ def test_ctrl_c_closes_the_runs_and_a_second_driver_is_refused(streets, tmp_path
             wait_for(lambda: list(out.glob("trials/*/progress.json")) and (out / "mlflow.db").exists())
             assert "Another process" in refusal(*command)
             wait_for(lambda: mlflow_runs(out, "ablation")[2])
-            helpers = psutil.Process(driver.pid).children(recursive=True)
-            assert set() < listening(family(driver.pid)) <= LOOPBACK
+            itself, *helpers = family(driver.pid)
+            assert set() < listening([itself, *helpers]) <= LOOPBACK
         finally:
             os.killpg(driver.pid, signal.SIGINT)  # As a terminal does
         said = driver.stderr.read()
