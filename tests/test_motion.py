@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -114,6 +115,13 @@ def test_poses_are_stored_once_and_equal_those_found_on_demand(own_streets, tmp_
     monkeypatch.delattr(poses, "find_features")
     frames = posed(own_streets)
     assert np.array_equal(frames.motion(1).poses[2], on_demand[2]) and list(frames.motion(4).poses) == [3, 5]
+
+
+def test_a_walk_along_a_clip_finds_each_frames_features_once(own_streets):
+    frames = posed(own_streets)
+    with mock.patch.object(poses, "find_features", wraps=poses.find_features) as finding:
+        assert all(frames.motion(index).poses for index in range(len(frames)))
+    assert finding.call_count == len(frames)
 
 
 def test_still_and_featureless_frames_are_counted_and_train_on_their_other_terms(own_streets):

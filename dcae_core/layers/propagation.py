@@ -41,12 +41,12 @@ class Ring:
         return onto
 
     def shifted(self, maps: Tensor) -> list[Tensor]:
-        (height, width), reach = maps.shape[2:], self._reach
+        reach = self._reach
         planes = F.pad(maps, (reach,) * 4).split(1, dim=1)
+        # Counted from the far end, so that an exported graph need not work out each slice from the size
+        span = {step: slice(reach + step, step - reach or None) for step in range(-reach, reach + 1)}
         return [
-            planes[k % len(planes)][
-                ..., reach + row : reach + row + height, reach + column : reach + column + width
-            ]
+            planes[k % len(planes)][..., span[row], span[column]]
             for k, (row, column) in enumerate(self._offsets)
         ]
 

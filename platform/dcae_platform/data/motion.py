@@ -25,7 +25,8 @@ from dcae_storage.poses import FORMAT_VERSION, Poses, read_poses, write_poses
 from dcae_storage.work import SILENT, Progress, threaded
 
 _MOVED_M = 0.1  # Over less, the two images are alike at any depth.
-_BLOCK = 128  # Frames whose features are held at once
+_BLOCK = 128  # Frames whose features are found at once
+_RECENT = 24  # Frames whose features are kept, for a chain of poses that is asked for frame by frame
 _PROBED = 30
 _MERGING_SHARE = 1 / 3
 _COMPARED, _LEAST_COMPARED, _SAME_WAY = 8, 3, 0.5  # Frames, pairs, and the cosine between two motions
@@ -56,6 +57,7 @@ class Posed(View):
             folder,
         )
         self._known: dict[str, Poses] = {}
+        self._recent: dict[int, poses.Features] = {}
         self._least_share = _MERGING_SHARE if merging else 0
         self._used = np.arange(len(frames)) if used is None else used
         self.kept = KeptTargets(frames, self._clips, caching=caching).read
@@ -210,6 +212,8 @@ class Posed(View):
         features: dict[int, poses.Features] = {}
 
         def find(at: int) -> poses.Features:
+            if recent := self._recent.get(clip.start + at):
+                return recent
             image = self.image(clip.start + at, ALL, ALL)
             assert image is not None
             return poses.find_features(image, self.sparse_m(clip.start + at, ALL, ALL))
@@ -227,4 +231,8 @@ class Posed(View):
                 *itertools.chain.from_iterable([at, *near] for at in block if (near := clip.neighbours(at)))
             }
             features = dict(zip(needed, threaded(find, needed), strict=True))
+            older = [
+                (index, each) for index, each in self._recent.items() if index - clip.start not in needed
+            ]
+            self._recent = dict([*older, *((clip.start + at, features[at]) for at in needed)][-_RECENT:])
             yield from threaded(solve, block)
