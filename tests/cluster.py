@@ -15,6 +15,7 @@ import tempfile
 
 import matplotlib
 
+from forked import fork
 from support import CHECKOUT, answers, free_port, kill_tree, new_cache, run, wait_for
 
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
@@ -90,6 +91,7 @@ class Cluster:
         }
 
     def __enter__(self):
+        fork(int, ())  # Once the libraries are loaded, the nodes' agents are forked too.
         command = ["ray", "start", "--head", "--block", "--num-cpus=0", "--object-store-memory=100000000"]
         command += [f"--port={self._port}", f"--dashboard-port={self._api_port}"]
         command += [f"--include-dashboard={self._takes_jobs}", f"--ray-client-server-port={free_port()}"]

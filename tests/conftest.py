@@ -4,13 +4,14 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import settings
 
 import support
+from dcae_core import hardware
 from dcae_platform.report.canvas import Plot
 from dcae_storage.scenes import Streets, write_streets
 from doubles import serve_doubles
+from forked import BLANK_PLOTS
 from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import SAMPLE
 
@@ -18,7 +19,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 # Two test processes share the cores, and PyTorch's idle threads spin.
 os.environ["OMP_NUM_THREADS"] = "1"
-torch.set_num_threads(1)
+hardware.tune_process(1)
 
 SLOWEST = ["cluster", "study", "faults", "bucket", "search", "supervision", "tutorial", "sweeps", "versions"]
 
@@ -88,4 +89,5 @@ def blank_plots():
         for module in ("figures", "search_figures"):
             patch.setattr(f"dcae_platform.report.{module}.rendered", lambda _: blank)
         patch.setattr("dcae_platform.report.figures._MAX_CURVES", 1)
+        patch.setenv(BLANK_PLOTS, "1")
         yield

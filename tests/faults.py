@@ -45,6 +45,14 @@ def command_of(name, data, folder, *flags, steps=STEPS, pause_s=PAUSE_S, out=Non
     return [str(part) for part in (sys.executable, METRONOME, name, *flags)]
 
 
+def after(prelude, command, folder):
+    """The same command, whose driver first runs this code."""
+    script = folder / "prelude.py"
+    rest = "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    script.write_text(f"{prelude}\n{rest}")
+    return [sys.executable, script, *command[1:]]
+
+
 def logged(folder):
     """(trial, step, process id) for each training step so far."""
     lines = (folder / "log").read_text().split("\n")[:-1]

@@ -18,10 +18,11 @@ _TESTS = Path(__file__).parent
 _SERVER = multiprocessing.get_context("forkserver")
 _POLLING = threading.Lock()  # A start polls all processes, and two threads that poll one lose its exit code.
 LOADED = threading.Event()
+BLANK_PLOTS = "BLANK_PLOTS"  # With this variable, a fork builds its plots and saves them as empty files.
 _LIBRARIES = """
     aiohttp.web cv2 fastapi flask h5py matplotlib.backends.backend_pdf matplotlib.backends.backend_svg
-    mlflow.store.tracking.sqlalchemy_store optuna ray.scripts.scripts ray.train.torch ray.tune
-    scipy.sparse scipy.special torch typer
+    mlflow.store.tracking.sqlalchemy_store optuna pyarrow.acero pydantic.v1 ray.dashboard.optional_utils
+    ray.scripts.scripts ray.train.torch ray.tune rich.progress scipy.sparse scipy.special torch typer
 """
 _SERVER.set_forkserver_preload(_LIBRARIES.split())
 # Ray reads these on import. The first keeps it on loopback, and the second lets an agent have another parent.
@@ -92,6 +93,9 @@ def run_as_python(arguments, environment, search, cwd, streams):
     os.environ.update(environment)
     os.chdir(cwd)
     sys.modules["ray._raylet"].Config.initialize("")  # It read RAY_AUTH_MODE when it was imported.
+    if os.environ.get(BLANK_PLOTS):
+        sys.modules["matplotlib.figure"].Figure.savefig = lambda *_, **__: None
+        sys.modules["matplotlib.layout_engine"].ConstrainedLayoutEngine.execute = lambda *_: None
     if arguments[0] == "-m":
         sys.argv, sys.path = arguments[1:], search
         runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)

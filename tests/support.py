@@ -151,9 +151,10 @@ def batch_for(config, *size, **options):
 
 
 def small(name):
-    """The preset at the smoke budget, with its small network if it has one, and few propagation steps."""
+    """The preset at the smoke budget, with its small network if it has one, and few unrolled steps."""
     config = presets.named(f"{name}-small" if f"{name}-small" in presets.names() else name)
-    return config.with_budget("smoke").changed({"method.steps": 4} if hasattr(config.method, "steps") else {})
+    loops = {f"method.{key}": 4 for key in ("steps", "iterations") if hasattr(config.method, key)}
+    return config.with_budget("smoke").changed(loops if config.method.learned else {})
 
 
 # One name for each method, since a small network is its full one with fewer channels and layers

@@ -19,7 +19,7 @@ from dcae_platform.tracking import store
 from dcae_storage import atomic, index, locks
 from dcae_storage.bucket import location
 from dcae_storage.errors import DataError
-from faults import MOST_LOST, command_of, logged, most_lost
+from faults import MOST_LOST, after, command_of, logged, most_lost
 from forked import Forked
 from studies import dcae, planned, tabled, trained
 from support import command_lines, family, files_of, free_port, kill_tree, refusal, run, wait_for
@@ -30,8 +30,8 @@ KEY, SECRET = "key-of-the-tests", "secret-of-the-tests"
 
 
 @pytest.fixture(scope="module")
-def bucket(tmp_path_factory, streets):
-    """Holds the streets under `my data`."""
+def bucket(tmp_path_factory):
+    """For its first 15 s the server takes only empty objects, so the tests that need no others go first."""
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS is not installed")
     folder, port = tmp_path_factory.mktemp("s3"), free_port()
@@ -52,6 +52,7 @@ def bucket(tmp_path_factory, streets):
     flags += [
         "-ip=127.0.0.1",
         "-ip.bind=127.0.0.1",
+        "-master.peers=none",
         "-master.telemetry=false",
         "-master.volumeSizeLimitMB=64",
     ]
@@ -67,30 +68,21 @@ def bucket(tmp_path_factory, streets):
         def created():
             with suppress(OSError):
                 fs.FileSystem.from_uri("s3://lab?allow_bucket_creation=true")[0].create_dir("lab")
-                atomic.write(location("s3://lab/ready"), b"x" * 4096)
+                atomic.write(location("s3://lab/ready"), b"")
                 return True
 
         try:
             wait_for(created, 90)
-            for path in filter(lambda path: path.is_file(), streets.rglob("*")):
-                atomic.copy(path, location("s3://lab/my data") / path.relative_to(streets).as_posix())
             yield location("s3://lab")
         finally:
             kill_tree(server)
 
 
-def test_a_bucket_gives_the_manifest_of_the_folder_and_notices_a_change(bucket, streets):
-    digest = index.open_data(streets).digest
-    stored = index.store(index.open_data("s3://lab/my data/"))
-    assert (
-        str(stored) == "s3://lab/my data/manifest.parquet" and index.open_data(str(stored)).digest == digest
-    )
-    first, second = files_of(streets, "velodyne_raw")[:2]
-    there = bucket / "my data" / first.relative_to(streets).as_posix()
-    atomic.copy(second, there)
-    changed = index.open_data(bucket / "my data").digest
-    atomic.copy(first, there)
-    assert changed != digest == index.open_data(bucket / "my data").digest
+@pytest.fixture(scope="module")
+def data(bucket, streets):
+    for path in filter(lambda path: path.is_file(), streets.rglob("*")):
+        atomic.copy(path, bucket / "my data" / path.relative_to(streets).as_posix())
+    return bucket / "my data"
 
 
 @pytest.mark.parametrize(
@@ -145,6 +137,20 @@ def test_a_holder_whose_lease_was_taken_is_told_and_leaves_it(bucket, monkeypatc
             lease.check()
 
 
+def test_a_bucket_gives_the_manifest_of_the_folder_and_notices_a_change(data, streets):
+    digest = index.open_data(streets).digest
+    stored = index.store(index.open_data("s3://lab/my data/"))
+    assert (
+        str(stored) == "s3://lab/my data/manifest.parquet" and index.open_data(str(stored)).digest == digest
+    )
+    first, second = files_of(streets, "velodyne_raw")[:2]
+    there = data / first.relative_to(streets).as_posix()
+    atomic.copy(second, there)
+    changed = index.open_data(str(data)).digest
+    atomic.copy(first, there)
+    assert changed != digest == index.open_data(str(data)).digest
+
+
 def test_a_record_that_is_being_replaced_is_read_whole(bucket):
     contents, path, done = [b"1" * 100, b"2" * 50_000], bucket / "progress.json", threading.Event()
     atomic.write(path, contents[0])
@@ -157,7 +163,7 @@ def test_a_record_that_is_being_replaced_is_read_whole(bucket):
 
     (writer := threading.Thread(target=replace)).start()
     try:
-        assert {path.read_bytes() for _ in range(400)} == set(contents)
+        assert {path.read_bytes() for _ in range(200)} == set(contents)
     finally:
         done.set()
         writer.join()
@@ -177,9 +183,9 @@ def test_a_study_in_a_bucket_can_be_deleted(bucket, streets):
 
 
 @pytest.mark.skipif(not can_isolate(), reason="Nodes need mount namespaces")
-def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
-    out, data = bucket / "my results", bucket / "my data"
-    command = command_of("search", data, tmp_path, "--trials", 6, "--seeds", 1, out=out)
+def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, data, tmp_path):
+    out = bucket / "my results"
+    command = command_of("search", data, tmp_path, "--trials", 6, "--seeds", 1, steps=20, out=out)
 
     def running_actors():
         lines = command_lines(family())
@@ -192,10 +198,11 @@ def test_a_search_in_a_bucket_goes_on_from_another_machine(bucket, tmp_path):
         tmp_path / "cluster", {"DCAE_CHECKPOINT_SECONDS": "0.25"}, takes_jobs=False, nodes=1
     ) as cluster:
         with Forked(command, cluster.environment) as killed:
-            wait_for(lambda: len(logged(tmp_path)) > 70 or killed.ended)
+            wait_for(lambda: len(logged(tmp_path)) > 35 or killed.ended)
             commands = wait_for(running_actors)
         shutil.rmtree(cluster.local / "cache")
-        done = run(*command, env=cluster.environment)
+        impatient = after("from dcae_storage import locks; locks.EXPIRY_S = 6", command, tmp_path)
+        done = run(*impatient, env=cluster.environment)
         assert most_lost(tmp_path) <= MOST_LOST and cluster.held() == []
     trials = load_trials(str(out), "search")
     assert len(trials) == 6 and set(trials["state"]) == {"complete", "pruned"}

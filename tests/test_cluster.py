@@ -50,7 +50,7 @@ print(json.dumps([[job.folder.result().state, (job.folder.path / "card").read_te
 
 
 @pytest.fixture(scope="module")
-def started(tmp_path_factory):
+def started(tmp_path_factory, blank_plots):
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
 

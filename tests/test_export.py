@@ -16,7 +16,8 @@ from dcae_core.workers import Workers
 from dcae_platform.inference.export import to_onnx
 from support import CPU, NETWORKS, batch_for, small
 
-LEARNED = [(name, {}) for name in NETWORKS if presets.named(name).method.learned]
+# grid-blend is the network of dcae-plus, with other first weights.
+LEARNED = [(name, {}) for name in NETWORKS if presets.named(name).method.learned and name != "grid-blend"]
 LEARNED += [
     ("dcae-paper", {"method.latent.stride": 16, "method.latent.content": "image"}),
     ("s2d", {"method.input": "rgb", "method.down_sample": True}),
@@ -30,7 +31,8 @@ def test_the_graph_matches_pytorch_at_other_sizes(name, changes):
     trainer = Trainer(config, None, None, Workers(CPU))
     trainer.take_step(batch_for(config, 32, 32))  # Some layers start at 0, and would hide what follows them.
     checkpoint = Checkpoint(config, trainer.method.state_dict(), {}, {})
-    content, largest_m = to_onnx(checkpoint)
+    # The mask of unknown pixels is the same for every network, and a fifth of a graph.
+    content, largest_m = to_onnx(checkpoint, dense=not changes)
     assert largest_m < 1e-3 and {node.domain for node in onnx.load_from_string(content).graph.node} == {""}
     session = onnxruntime.InferenceSession(content)
     names = [each.name for each in session.get_inputs()]

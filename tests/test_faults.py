@@ -23,7 +23,7 @@ from dcae_platform.study import Ablation
 from dcae_platform.tracking import store
 from dcae_platform.tracking.runs import Tracker
 from doubles import unforked
-from faults import METRONOME, command_of, logged, most_lost
+from faults import METRONOME, after, command_of, logged, most_lost
 from forked import Forked
 from studies import planned
 from support import (
@@ -41,11 +41,13 @@ from support import (
     wait_for,
 )
 
+pytestmark = pytest.mark.usefixtures("blank_plots")
+
 EVERY_STEP = {"DCAE_CHECKPOINT_SECONDS": "0"}
 HELD = ("--seeds", 1, "--set", "method.fate=held")
 # A driver to which each new result is "not found" for its first two seconds
 ON_NFS = """
-import pathlib, runpy, sys, time
+import pathlib, time
 started, read = time.time(), pathlib.Path.read_bytes
 
 def stale(path):
@@ -54,8 +56,6 @@ def stale(path):
     return read(path)
 
 pathlib.Path.read_bytes = stale
-del sys.argv[0]
-runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
@@ -76,8 +76,7 @@ def test_lack_of_memory_fails_one_trial_and_a_damaged_checkpoint_only_costs_its_
         path.write_bytes(path.read_bytes()[:100])
     (greedy / ".resume.safetensors.0.partial").touch()
     (tmp_path / "cured").touch()
-    (tmp_path / "on_nfs.py").write_text(ON_NFS)
-    run(sys.executable, tmp_path / "on_nfs.py", *command[1:], *ONE_CORE)
+    run(*after(ON_NFS, command, tmp_path), *ONE_CORE)
     assert len(logged(tmp_path)) - before == 6 + 6 + 4  # The third goes on from its checkpoint.
     assert rows_of(out, "fates")[0]["frame_scores"] == first["frame_scores"]
     client, _, children = mlflow_runs(out, "fates")

@@ -66,7 +66,7 @@ def handed(tmp_path):
     return (tmp_path / "mine").rename(tmp_path / "handed")
 
 
-def test_a_version_1_folder_opens_whole_after_a_move(handed):
+def test_a_version_1_folder_opens_whole_after_a_move(handed, blank_plots):
     before = rows_of(handed, "own")
     assert all(
         Path(path).is_relative_to(handed) and Path(path).exists()

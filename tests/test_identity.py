@@ -110,7 +110,8 @@ def test_the_id_is_read_from_the_files_on_disk(tmp_path):
         "from dcae_platform.identity import code; from dcae_storage.layouts import Kitti; "
         "print(code(Kitti, 'autoencoder').digest, code(Kitti, 'nconv').digest)"
     )
-    edited, other = run(sys.executable, "-c", program, cwd=tmp_path).stdout.split()
+    (tmp_path / "digests.py").write_text(program)
+    edited, other = run(sys.executable, tmp_path / "digests.py").stdout.split()
     assert (
         edited != identity.code(Kitti, "autoencoder").digest and other == identity.code(Kitti, "nconv").digest
     )

@@ -64,10 +64,15 @@ def take_a_step(config, batch):
             return trainer.take_step(batch)
 
 
+@pytest.fixture(scope="module")
+def data(streets):
+    return Data.open(streets)
+
+
 @pytest.mark.parametrize("name", LEARNED)
-def test_a_training_step_stays_on_its_device(streets, name):
+def test_a_training_step_stays_on_its_device(data, name):
     config = small(name).changed({"budget.crop_width": 64, "loss.poses": presets.named(name).loss.poses})
-    batch = TrainingBatches(Data.open(streets).training(config, build_cache=True), config, range(2))[0]
+    batch = TrainingBatches(data.training(config, build_cache=True), config, range(2))[0]
     assert all(value.is_meta for value in take_a_step(config, batch).values())
 
 

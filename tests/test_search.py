@@ -1,6 +1,7 @@
 """Searches on a real Optuna store: the driver with its jobs run in turn, and the shipped one on Ray."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -32,12 +33,17 @@ from dcae_platform.search.driver import Driver
 from dcae_platform.search.history import opened, storage_url
 from dcae_platform.search.runner import prepare_search
 from dcae_platform.worker.job import record_failure
+from forked import BLANK_PLOTS
 from studies import answer, dcae, execute, swept, tabled
 from support import SWEEP, mlflow_runs, rows_of, run, wait_for
 
 pytestmark = pytest.mark.usefixtures("blank_plots")
 
-BASE = presets.dcae().with_budget("smoke").changed({"method.width": 4, "budget.batch_size": 1})
+BASE = (
+    presets.dcae()
+    .with_budget("smoke")
+    .changed({"method.width": 4, "budget.batch_size": 1, "budget.validation_frames": 1})
+)
 RATE, WEIGHT = "optimizer.learning_rate", "method.guidance.weight"
 SPACE = {
     RATE: Range(1e-4, 1e-2, log=True),
@@ -230,7 +236,7 @@ def searched(streets, tmp_path_factory):
         2,
     ]
     command = [sys.executable, SWEEP.with_stem("search"), *flags]
-    run(*command)
+    run(*command, env=os.environ | {BLANK_PLOTS: ""})
     return out, command
 
 

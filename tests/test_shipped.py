@@ -53,11 +53,16 @@ def test_it_beats_ip_basic_on_rigs_that_it_never_saw(model):
     assert beats_ip_basic(model, [rig_frame(10**6 + number) for number in range(8)])
 
 
+@pytest.fixture(scope="module")
+def real(kitti):
+    return Data.open(kitti, split="train")
+
+
 @pytest.mark.parametrize("name", SENSORS["INPUTS"])
-def test_it_beats_ip_basic_on_real_frames(model, kitti, name):
+def test_it_beats_ip_basic_on_real_frames(model, real, name):
     changes, zoom = SENSORS["INPUTS"][name]
     config = model.config.untrained().changed({"budget.validation_frames": 3} | changes)
-    maps = SENSORS["maps_of"](Data.open(kitti, split="train").validation(config, build_cache=False), zoom)
+    maps = SENSORS["maps_of"](real.validation(config, build_cache=False), zoom)
     ours, theirs = (SENSORS["scored"](each, maps) for each in (model, load("ip-basic")))
     assert ours.rmse_mm < theirs.rmse_mm and ours.mae_mm < theirs.mae_mm
 

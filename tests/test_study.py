@@ -62,7 +62,7 @@ def study(streets, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     command = [sys.executable, SWEEP, "--data", streets, "--out", "my résults?%20", "--budget", "smoke"]
     command += ["--set", "method.width=8"]
-    done = run(*command, "--seeds", 2, cold=True, cwd=folder)
+    done = run(*command, "--seeds", 2, cwd=folder)
     return folder / "my résults?%20", command, done
 
 

@@ -23,7 +23,8 @@ ALONE = Workers(torch.device("cpu"))
 def trainer_for(root, name="dcae", cache=True, loaders=0, **changes):
     config = small(name)
     config = config.changed(
-        {"budget.steps": 6, "budget.crop_width": 64} | ({"method.width": 8} if "dcae" in name else {})
+        {"budget.steps": 6, "budget.batch_size": 2, "budget.crop_width": 64}
+        | ({"method.width": 8} if "dcae" in name else {})
     )
     config = config.changed(changes)
     data = Data.open(root)
@@ -65,7 +66,7 @@ def test_ground_truth_has_no_part_in_label_free_training(own_streets, name):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_training_lowers_the_error(streets, precision):
-    changes = {"budget.steps": 150, "budget.batch_size": 2, "budget.crop_width": 128, "precision": precision}
+    changes = {"budget.steps": 150, "budget.crop_width": 128, "precision": precision}
     changes |= {"method.stride": 4, "method.guidance.weight": 0}  # Which learns soonest
     trainer = trainer_for(streets, "dcae-paper", **changes)
     frames = Data.open(streets).validation(trainer.config, build_cache=False)

@@ -16,7 +16,7 @@ from dcae_storage.scenes import Streets, write_streets
 from support import CHECKOUT, ONE_CORE, examples, nconv_weights, rows_of, run
 
 
-def test_the_tutorial(tmp_path):
+def test_the_tutorial(tmp_path, blank_plots):
     # Their scored drives follow the eight that the built-in streets train on.
     for name, before in (("kitti", 9), ("other", 12)):
         write_streets(tmp_path / name, Streets(before, 2, val_drives=2, val_frames=1, shrink=4))
@@ -27,7 +27,7 @@ def test_the_tutorial(tmp_path):
     for command in "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines():
         command = command.replace("quick --seeds 3", "smoke --seeds 1").replace("~/", f"{tmp_path}{os.sep}")
         program, *arguments = shlex.split(command)
-        arguments += ONE_CORE if "--budget" in arguments else ()
+        arguments += (*ONE_CORE, "--set", "budget.validation_frames=2") if "--budget" in arguments else ()
         run(sys.executable if program == "python" else program, *arguments, cwd=tmp_path)
 
     out, names = tmp_path / "results", ["dcae-plus", "ground", "ground, no height"]
