@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,11 +14,12 @@ from dcae_core import presets
 from dcae_core.errors import UsageError
 from dcae_platform import cli
 from dcae_platform.cli.shared import parse_changes
+from dcae_platform.data.dataset import Data
 from dcae_platform.placement import Node, Request, place
 from dcae_platform.results.output import resolve_out
 from dcae_platform.run.preparation import prepare
 from dcae_platform.study import Ablation
-from dcae_platform.worker.cost import _Flops
+from dcae_platform.worker import cost
 from dcae_storage import codec
 from studies import swept
 from support import SWEEP, files_of, run
@@ -180,9 +182,9 @@ def test_trials_that_differ_in_scoring_alone_share_a_model(streets):
 
 def test_matrix_products_count_toward_a_long_run_as_convolutions_do():
     maps, weights = torch.ones(1, 8, 4, 4), torch.ones(6, 8)
-    with _Flops() as convolved:
+    with cost._Flops() as convolved:
         F.conv2d(maps, weights[..., None, None])
-    with _Flops() as multiplied:
+    with cost._Flops() as multiplied:
         F.linear(maps.movedim(1, 3), weights), maps.movedim(1, 3) @ weights.T
     assert (convolved.total, multiplied.total) == (2 * 16 * 8 * 6, 4 * 16 * 8 * 6)
 
@@ -191,3 +193,11 @@ def test_a_stored_config_is_named_after_its_preset():
     for name in ("dcae-plus", "ir", "ir-supervised", "s2d-self-small", "bilateral"):
         assert presets.name_of(presets.named(name).with_budget("smoke").changed({"seed": 3})) == name
     assert presets.name_of(presets.dcae().changed({"method.width": 8})) == "autoencoder"
+
+
+def test_an_estimate_times_each_config_once_however_many_seeds_it_has(streets):
+    data, base = Data.open(streets), presets.dcae().changed({"method.width": 4, "budget.batch_size": 2})
+    configs = [base.changed({"seed": seed, "data.flip": flip}) for seed in range(3) for flip in (True, False)]
+    with mock.patch.object(cost, "Trainer", wraps=cost.Trainer) as building:
+        assert cost.estimate_cost(configs, data, gpu=False).seconds > 0
+    assert [call.args[0].data.flip for call in building.call_args_list] == [True, False]

@@ -1,8 +1,8 @@
 """What a study will cost, from a few steps timed on this machine."""
 
 import math
-import time
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from dcae_core import hardware, methods
 from dcae_core.config import RunConfig
+from dcae_core.data.batches import TrainingBatches
 from dcae_core.evaluator import complete, score
 from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
@@ -23,7 +24,7 @@ from dcae_platform.placement import Placement
 from dcae_platform.worker.job import Job
 from dcae_storage.checks import spread
 
-_TIMED_CONFIGS, _TIMED_STEPS = 3, 4
+_TIMED_CONFIGS, _MOST_RUNS, _ENOUGH_S = 3, 5, 1.5
 # On a CPU a step's time follows its pixels, so a larger step than this is timed on smaller crops.
 _CPU_BATCH, _CPU_HEIGHT, _CPU_WIDTH = 8, 64, 192
 # Five minutes at 100 GFLOP/s; and bounds on one pixel's forward pass, which spare short runs the counting.
@@ -110,7 +111,8 @@ def _by_method(configs: Sequence[RunConfig]) -> list[list[RunConfig]]:
 
 def _seconds(configs: Sequence[RunConfig], data: Data, device: torch.device) -> float:
     trained = [config for config in configs if config.trains_here]
-    timed = [trained[at] for at in spread(len(trained), _TIMED_CONFIGS)]
+    unlike = list({config.changed({"seed": 0, "init": None}): None for config in trained})
+    timed = [unlike[at] for at in spread(len(unlike), _TIMED_CONFIGS)]
     step_s = sum(_step_s(config, data, device) for config in timed) / max(len(timed), 1)
     scored = next((config for config in configs if config.trains), configs[0])
     frames = len(configs) * data.label(scored).scored_frames
@@ -129,20 +131,22 @@ def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
     )
     sizes = dict(zip(("budget.batch_size", "budget.crop_height", "budget.crop_width"), tried, strict=True))
     trainer = Trainer(config.changed(sizes), train, train, Workers(device))
-    batch, times_s = next(iter(trainer.batches(1))).to(device), []
-    for _ in range(1 + _TIMED_STEPS):
-        started = time.perf_counter()
-        next(iter(trainer.take_step(batch).values())).item()  # Reading it waits for a GPU.
-        times_s.append(time.perf_counter() - started)
-        if device.type == "cpu" and len(times_s) > 1:  # Only a GPU tunes and records in its first steps.
-            break
-    return min(times_s) * (full[0] * full[1] * full[2]) / (tried[0] * tried[1] * tried[2])
+    # One crop, repeated, since each other frame could cost seconds for its poses.
+    batch = TrainingBatches(train, trainer.config, [0] * tried[0])[0].to(device)
+    # Reading a loss waits for a GPU.
+    step_s = _least_s(lambda: next(iter(trainer.take_step(batch).values())).item(), device)
+    return step_s * math.prod(full) / math.prod(tried)
 
 
 def _frame_s(config: RunConfig, data: Data, device: torch.device) -> float:
     config = config.training()
     method, frames = initial_method(config, device), data.validation(config, build_cache=False)
-    score(method, frames, 0, device)
-    started = time.perf_counter()
-    score(method, frames, 0, device)
-    return time.perf_counter() - started
+    return _least_s(lambda: score(method, frames, 0, device), device)
+
+
+def _least_s(work: Callable[[], object], device: torch.device) -> float:
+    """A GPU tunes and records in its first runs. A CPU only warms up, which a long run does not notice."""
+    times_s: list[float] = []
+    while len(times_s) < _MOST_RUNS and (device.type == "cuda" or sum(times_s) < _ENOUGH_S):
+        times_s.append(timeit.timeit(work, number=1))
+    return min(times_s)
