@@ -7,8 +7,6 @@ A CPU takes the small forms at `quick`, on one core. A GPU takes the full networ
 
 import argparse
 import gc
-import timeit
-from collections.abc import Callable
 
 import torch
 
@@ -19,27 +17,21 @@ from dcae_core.trainer import Trainer, initial_method
 from dcae_core.workers import Workers
 from dcae_platform.data.dataset import Data
 from dcae_platform.inference.model import Model
-
-_RUNS = 5  # A GPU tunes its kernels and records its graph in the first ones.
-
-
-def least_ms(work: Callable[[], object]) -> float:
-    return 1000 * min(timeit.repeat(work, number=1, repeat=_RUNS))
+from dcae_platform.worker.cost import least_s, least_step_s
 
 
 def frame_ms(config: RunConfig, data: Data, device: torch.device) -> float:
     frames = data.validation(config, build_cache=True)
     model = Model(config, initial_method(config, device), {}, device)
     inputs = frames.sparse_m(0, ALL, ALL), frames.image(0, ALL, ALL), frames.intrinsics(0).tolist()
-    return least_ms(lambda: model(*inputs, dense=True))
+    return 1000 * least_s(lambda: model(*inputs, dense=True))
 
 
 def step_ms(config: RunConfig, data: Data, device: torch.device) -> float:
     frames = data.training(config, build_cache=True)
     trainer = Trainer(config, frames, frames, Workers(device))
     batch = next(iter(trainer.batches(1))).to(device)
-    # Reading a loss waits for the GPU.
-    return least_ms(lambda: next(iter(trainer.take_step(batch).values())).item())
+    return 1000 * least_step_s(trainer, batch)
 
 
 def row(name: str, data: Data, device: torch.device) -> list[str]:

@@ -231,8 +231,6 @@ class Posed(View):
                 *itertools.chain.from_iterable([at, *near] for at in block if (near := clip.neighbours(at)))
             }
             features = dict(zip(needed, threaded(find, needed), strict=True))
-            older = [
-                (index, each) for index, each in self._recent.items() if index - clip.start not in needed
-            ]
-            self._recent = dict([*older, *((clip.start + at, features[at]) for at in needed)][-_RECENT:])
+            known = self._recent | {clip.start + at: each for at, each in features.items()}
+            self._recent = dict(list(known.items())[-_RECENT:])
             yield from threaded(solve, block)

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from dcae_core import hardware, methods
+from dcae_core.batch import Batch
 from dcae_core.config import RunConfig
 from dcae_core.data.batches import TrainingBatches
 from dcae_core.evaluator import complete, score
@@ -133,20 +134,23 @@ def _step_s(config: RunConfig, data: Data, device: torch.device) -> float:
     trainer = Trainer(config.changed(sizes), train, train, Workers(device))
     # One crop, repeated, since each other frame could cost seconds for its poses.
     batch = TrainingBatches(train, trainer.config, [0] * tried[0])[0].to(device)
-    # Reading a loss waits for a GPU.
-    step_s = _least_s(lambda: next(iter(trainer.take_step(batch).values())).item(), device)
-    return step_s * math.prod(full) / math.prod(tried)
+    return least_step_s(trainer, batch, hurried=device.type == "cpu") * math.prod(full) / math.prod(tried)
 
 
 def _frame_s(config: RunConfig, data: Data, device: torch.device) -> float:
     config = config.training()
     method, frames = initial_method(config, device), data.validation(config, build_cache=False)
-    return _least_s(lambda: score(method, frames, 0, device), device)
+    return least_s(lambda: score(method, frames, 0, device), hurried=device.type == "cpu")
 
 
-def _least_s(work: Callable[[], object], device: torch.device) -> float:
-    """A GPU tunes and records in its first runs. A CPU only warms up, which a long run does not notice."""
+def least_step_s(trainer: Trainer, batch: Batch, *, hurried: bool = False) -> float:
+    # Reading a loss waits for a GPU.
+    return least_s(lambda: next(iter(trainer.take_step(batch).values())).item(), hurried=hurried)
+
+
+def least_s(work: Callable[[], object], *, hurried: bool = False) -> float:
+    """Of a few runs. `hurried` repeats slow work less. It is not for a GPU, which tunes in its first runs."""
     times_s: list[float] = []
-    while len(times_s) < _MOST_RUNS and (device.type == "cuda" or sum(times_s) < _ENOUGH_S):
+    while len(times_s) < _MOST_RUNS and not (hurried and sum(times_s) >= _ENOUGH_S):
         times_s.append(timeit.timeit(work, number=1))
     return min(times_s)
