@@ -253,6 +253,7 @@ def test_the_shipped_search_prunes_and_reruns_its_winner_on_other_seeds_and_fram
     frames = [{frame["frame"] for row in rows for frame in row["frame_scores"]} for rows in (trials, reruns)]
     assert not frames[0] & frames[1] and not {row["seed"] for row in trials} & {row["seed"] for row in reruns}
     assert any(told in (out / "search/report.html").read_text() for told in ("RMSE vs default", "same model"))
+    assert (out / "search/report.html").read_text().count("The seeds are fresh") == 1
     again = swept(*command[1:])
     assert "6 of 6" in again and "Running on" not in again
     assert "0 to run" in swept(*command[1:], "--dry-run")
